@@ -1,0 +1,1 @@
+"""Turns CSV, Parquet and Excel files into one DuckDB database."""

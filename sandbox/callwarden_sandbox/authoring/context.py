@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+AskHost = Callable[[dict[str, Any], bytes], Any]
+
+
+class Context:
+    """Who is calling, and the ways out of the jail. A parameter with this type is hidden from the model."""
+
+    def __init__(self, call: Mapping[str, Any], ask_host: AskHost) -> None:
+        self.call_id: str = call["call_id"]
+        self.idempotency_key: str | None = call["idempotency_key"]
+        self.tenant: str = call["tenant"]
+        self.subject: str = call["subject"]
+        self.end_user: str | None = call["end_user"]
+        self.roles: list[str] = call["roles"]
+        self.attributes: dict[str, Any] = call["attributes"]
+        self._ask_host = ask_host
+
+    def query(
+        self, sql: str, parameters: Mapping[str, Any] | None = None, *, source: str | None = None
+    ) -> list[dict[str, Any]]:
+        """Runs one read-only query as the caller. `source` is needed if the tool names more than one.
+
+        Raises ToolError if the query is refused or passes the call's row limit; rows are never cut.
+        """
+        from callwarden_sandbox.sql.decoding import decode_rows
+
+        request = {"ask": "query", "sql": sql, "parameters": dict(parameters or {}), "source": source}
+        return decode_rows(self._ask_host(request, b""))
+
+    def save_file(
+        self, name: str, content: bytes, media_type: str = "application/octet-stream"
+    ) -> dict[str, Any]:
+        """Keeps a file for the caller to download, and returns the reference to put in the output."""
+        reference: dict[str, Any] = self._ask_host(
+            {"ask": "save_file", "name": name, "media_type": media_type}, content
+        )
+        return reference

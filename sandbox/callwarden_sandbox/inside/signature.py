@@ -1,0 +1,67 @@
+"""How JSON arguments become the arguments of a Python function."""
+
+from __future__ import annotations
+
+import json
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from callwarden_sandbox.authoring.context import Context
+
+if typing.TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+_JSON_TYPES = (str, int, float, bool, list, dict, type(None), Any)
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.hints = typing.get_type_hints(function, include_extras=True)
+        self.returns = self.hints.pop("return", Any)
+        self.context = next((name for name, hint in self.hints.items() if hint is Context), None)
+        self.hints.pop(self.context or "", None)
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        plain = all(map(_is_json, self.hints.values())) and all(type(d) in _JSON_TYPES for d in defaults)
+        self._converter = None if plain else self.adapter()
+
+    def convert(self, arguments: bytes) -> dict[str, Any]:
+        """The host has checked `arguments` against the schema, so JSON types need no second look."""
+        if self._converter:
+            return self._converter.validate_json(arguments)
+        converted: dict[str, Any] = json.loads(arguments.decode())
+        return converted
+
+    def adapter(self) -> TypeAdapter[dict[str, Any]]:
+        """Validates the parameters that the model fills in, and gives them back by name."""
+        import inspect
+
+        from pydantic import TypeAdapter
+
+        def collect(**arguments: Any) -> dict[str, Any]:
+            return arguments
+
+        parameters = []
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"the parameter {name!r} must be one that can be passed by name")
+            if name != self.context:
+                if name not in self.hints:
+                    raise TypeError(f"the parameter {name!r} needs a type hint")
+                parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=self.hints[name]))
+        collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        collect.__annotations__ = self.hints
+        return TypeAdapter(collect)
+
+
+def _is_json(hint: Any) -> bool:
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Literal:
+        return all(type(member) in _JSON_TYPES for member in members)
+    if origin is dict:
+        return members[0] is str and _is_json(members[1])
+    if origin in (list, typing.Union, types.UnionType):
+        return all(map(_is_json, members))
+    return any(hint is kind for kind in _JSON_TYPES)

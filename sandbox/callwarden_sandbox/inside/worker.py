@@ -1,0 +1,106 @@
+"""A worker's life: take a request, run it, and answer with a result or with faults."""
+
+from __future__ import annotations
+
+import _thread
+import errno
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from callwarden_sandbox.authoring.errors import ToolError
+from callwarden_sandbox.inside import frames
+from callwarden_sandbox.inside.encoding import encode
+
+CODE = "/workspace/tools"
+Runner = Callable[[dict[str, Any], bytes], bytes]
+"""Takes a request and its body, and returns the result as JSON."""
+
+_one_question_at_a_time = _thread.allocate_lock()
+
+
+class Refused(Exception):
+    """Ends a request with faults that are already in their wire form."""
+
+    def __init__(self, status: str, faults: list[dict[str, Any]], retryable: bool = False) -> None:
+        self.answer = {"status": status, "faults": faults, "retryable": retryable}
+
+
+class HostError(ToolError):
+    """The host refused what the tool asked of it."""
+
+
+def serve(runner: Runner) -> NoReturn:
+    """Answers until it is killed; the supervisor decides whether a worker gets a second request."""
+    while True:
+        header, body = frames.receive()
+        try:
+            answer, result = b"{}", runner(json.loads(header.decode()), body)
+        except BaseException as error:
+            answer, result = encode({"error": _refusal(error).answer}), b""
+        flush_prints()
+        if os.getpid() != 1:
+            os._exit(0)  # A child that the tool forked has returned through this frame.
+        with _one_question_at_a_time:
+            frames.send(answer, result)
+
+
+def ask_host(request: dict[str, Any], body: bytes) -> Any:
+    with _one_question_at_a_time:
+        frames.send(encode(request), body)
+        header, result = frames.receive()
+    error = json.loads(header).get("error")
+    if error:
+        raise HostError(error["message"], code=error["code"], retryable=error["retryable"])
+    return json.loads(result)
+
+
+def fault_of(error: ToolError, default_code: str) -> dict[str, Any]:
+    code = error.code or default_code
+    return {"code": code, "message": str(error.message), "field": error.field, "accepted": error.accepted}
+
+
+def _refusal(error: BaseException) -> Refused:
+    if isinstance(error, Refused):
+        return error
+    if isinstance(error, ToolError):
+        return Refused("failed", [fault_of(error, "tool_error")], error.retryable)
+    code = _limit_behind(error)
+    if not code:
+        sys.__excepthook__(type(error), error, error.__traceback__)
+    message = f"{place_of(error)}{type(error).__name__}: {error}"
+    return Refused("failed", [{"code": code or "tool_crashed", "message": message}])
+
+
+def _limit_behind(error: BaseException) -> str:
+    number = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, MemoryError) or number == errno.ENOMEM:
+        return "memory_limit"
+    return "scratch_limit" if number == errno.ENOSPC else ""
+
+
+def place_of(error: BaseException) -> str:
+    """The last line of the workspace's own code that the error passed through."""
+    place, step = "", error.__traceback__
+    while step:
+        name = step.tb_frame.f_code.co_filename
+        if name.startswith(CODE):
+            place = f"tools{name[len(CODE) :]}:{step.tb_lineno}: "
+        step = step.tb_next
+    return place
+
+
+def reseed() -> None:
+    """Generators that a fork does not reseed would give every call the same numbers."""
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "_ssl" in sys.modules:  # OpenSSL notices a fork by its PID, which here does not change.
+        sys.modules["_ssl"].RAND_add(os.urandom(32), 32)
+
+
+def flush_prints() -> None:
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream and not stream.closed:
+            stream.flush()

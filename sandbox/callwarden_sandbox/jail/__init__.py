@@ -1,0 +1,1 @@
+"""The host side of the jail: it starts templates and supervises workers, and trusts neither."""

@@ -1,0 +1,210 @@
+"""Supervises one worker: hands it a request, holds it to its limits, and ends its whole process tree."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import struct
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from callwarden_policy.errors import CallError, Fault, SetupError
+from callwarden_sandbox.inside import frames
+from callwarden_sandbox.jail import answers, route
+from callwarden_sandbox.jail.prints import Stream
+from callwarden_sandbox.jail.usage import Meter, Usage, process_status
+from callwarden_sandbox.limits import MB, Limits, Stopped, exceeded
+
+SAMPLE_SECONDS = 0.01
+_MAX_HEADER = MB
+_CREDENTIALS = struct.Struct("3i")
+_samplers = ThreadPoolExecutor(2, "sampler")
+
+
+@dataclass
+class Job:
+    """One request to a worker. `usage` and the prints are filled in however it ends."""
+
+    request: dict[str, Any]
+    body: bytes
+    limits: Limits
+    answer: Callable[[dict[str, Any], bytes], Awaitable[bytes]] | None = None
+    """Answers what the worker asks of the host on the way."""
+    usage: Usage = field(default_factory=Usage)
+    stdout: str = ""
+    stderr: str = ""
+    started: bool = False
+    keep: tuple[str, Path] | None = None
+    """A file of the worker's disk folder, and where to move it after success."""
+
+
+class Worker:
+    def __init__(self, disk: Path | None) -> None:
+        self.disk = disk
+        self._loop = asyncio.get_running_loop()
+        self._channel, worker_end = socket.socketpair()
+        self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._channel.setblocking(False)
+        self._streams = (Stream(), Stream())
+        self.worker_ends = (worker_end.detach(), *(stream.worker_end for stream in self._streams))
+        self._received = bytearray()
+        self._pidfd = -1
+        self._relay: asyncio.Task[None] | None = None
+        self._watcher: asyncio.Task[None] | None = None
+        self._breach = ""
+
+    async def greeted(self, template_pid: int, address: tuple[str, int] | None) -> None:
+        """Waits until the worker is confined, and has the kernel confirm it."""
+        while True:
+            try:
+                greeting, ancillary, _, _ = self._channel.recvmsg(1, 256, socket.MSG_CMSG_CLOEXEC)
+                break
+            except BlockingIOError:
+                await self._readable()
+        extras = {kind: data for _, kind, data in ancillary}
+        listeners = [socket.socket(fileno=n) for n in memoryview(extras.get(socket.SCM_RIGHTS, b"")).cast("i")]
+        if not greeting:
+            raise SetupError(f"a worker could not confine itself: {self._streams[1].take()}")
+        pid = _CREDENTIALS.unpack(extras[socket.SCM_CREDENTIALS])[0]
+        self._pidfd = os.pidfd_open(pid)
+        status = process_status(pid)
+        confined = int(status[b"PPid"]) == template_pid and status[b"NSpid"].endswith(b"\t1")
+        if not confined or int(status[b"CapPrm"], 16) or status[b"Seccomp"] != b"2":
+            raise SetupError("a worker is not confined as it should be")
+        self._meter = Meter(pid, self.disk)
+        if address:
+            self._relay = asyncio.create_task(route.relay(listeners[0], address))
+
+    def is_waiting(self) -> bool:
+        """Whether it is alive, and has said nothing out of turn."""
+        try:
+            self._channel.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    async def run(self, job: Job) -> bytes:
+        try:
+            async with asyncio.timeout(job.limits.wall_seconds) as deadline:
+                # Most calls end before the first sample, and never pay for a watcher.
+                timer = self._loop.call_later(SAMPLE_SECONDS, self._start_watching, job, deadline)
+                try:
+                    answer, result = await self._exchange(job)
+                finally:
+                    timer.cancel()
+                    self._stop_watching()
+            if breach := self._breach or self._meter.sample(job.usage, job.limits):
+                raise exceeded(breach, job.limits)
+            if "error" in answer:
+                raise answers.error_from(answer["error"], job.limits)
+            return result
+        except TimeoutError:
+            raise exceeded(self._breach or "time_limit", job.limits) from None
+        except (OSError, EOFError, ValueError) as error:
+            if self._breach:
+                raise exceeded(self._breach, job.limits) from None
+            message = "The tool's process ended or broke off without giving a result. Tell its author."
+            raise Stopped(Fault("tool_died", message)) from error
+        finally:
+            job.stdout, job.stderr = self._streams[0].take(), self._streams[1].take()
+
+    async def _exchange(self, job: Job) -> tuple[dict[str, Any], bytes]:
+        job.started = True
+        await self._loop.sock_sendall(self._channel, frames.pack(to_json(job.request), job.body))
+        while True:
+            header_size, body_size = frames.PREFIX.unpack(await self._read(frames.PREFIX.size))
+            if header_size > _MAX_HEADER or body_size > job.limits.output_mb * MB:
+                raise exceeded("output_limit", job.limits)
+            header = from_json(await self._read(header_size), allow_inf_nan=False)
+            body = await self._read(body_size)
+            if not isinstance(header, dict):
+                raise ValueError("a frame's header is not an object")
+            if "ask" not in header:
+                return header, body
+            if job.answer is None:
+                raise ValueError("this worker may ask for nothing")
+            try:
+                reply = frames.pack(b"{}", await job.answer(header, body))
+            except CallError as error:
+                refusal = {"code": error.code, "message": str(error), "retryable": error.retryable}
+                reply = frames.pack(to_json({"error": refusal}), b"")
+            await self._loop.sock_sendall(self._channel, reply)
+
+    async def _read(self, size: int) -> bytes:
+        while len(self._received) < size:
+            await self._readable()
+            with contextlib.suppress(BlockingIOError):
+                data = self._channel.recv(1 << 16 if size < 1 << 16 else MB)
+                if not data:
+                    raise EOFError
+                self._received += data
+        taken = bytes(self._received[:size])
+        del self._received[:size]
+        return taken
+
+    async def _readable(self) -> None:
+        ready, descriptor = self._loop.create_future(), self._channel.fileno()
+        self._loop.add_reader(descriptor, lambda: ready.done() or ready.set_result(None))
+        try:
+            await ready
+        finally:
+            self._loop.remove_reader(descriptor)
+
+    def _start_watching(self, job: Job, deadline: asyncio.Timeout) -> None:
+        def stop(code: str) -> None:
+            if not self._breach and not deadline.expired():
+                self._breach = code
+                self._kill()
+                deadline.reschedule(0)
+
+        def drain(stream: Stream) -> None:
+            if not stream.read():
+                self._loop.remove_reader(stream.descriptor)
+            if sum(each.size for each in self._streams) > job.limits.output_mb * MB:
+                stop("output_limit")
+
+        async def watch() -> None:
+            while True:
+                began = time.monotonic()
+                if code := await self._loop.run_in_executor(_samplers, self._meter.sample, job.usage, job.limits):
+                    return stop(code)
+                # A large tree is sampled less often, so that watching it costs a fifth of a core at most.
+                await asyncio.sleep(min(max(SAMPLE_SECONDS, (time.monotonic() - began) * 4), 0.1))
+
+        for stream in self._streams:
+            self._loop.add_reader(stream.descriptor, drain, stream)
+        self._watcher = asyncio.create_task(watch())
+
+    def _stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+            self._watcher = None
+            for stream in self._streams:
+                self._loop.remove_reader(stream.descriptor)
+
+    def _kill(self) -> None:
+        """The worker is PID 1 of its namespace, so every process of the call ends with it."""
+        if self._pidfd >= 0:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+
+    def close(self) -> None:
+        self._kill()
+        if self._relay:
+            self._relay.cancel()
+        self._channel.close()
+        for descriptor in (self._pidfd, *(stream.descriptor for stream in self._streams)):
+            if descriptor >= 0:
+                os.close(descriptor)
+        if self.disk:
+            self._loop.run_in_executor(None, shutil.rmtree, self.disk, True)

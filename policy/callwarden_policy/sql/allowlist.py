@@ -11,25 +11,26 @@ from callwarden_policy.sql.text import Dialect, fold, name_key, refusal, words
 _KINDS = frozenset(
     getattr(exp, name)
     for name in words(
-        """Select Union Intersect Except Subquery Values With CTE RecursiveWithSearch From Join Nearest Lateral
-        Table TableAlias TableSample Unnest Pivot PivotAlias UnpivotColumns Where Group Rollup Cube GroupingSets
-        Having Qualify Order Ordered Limit LimitOptions Offset Fetch Distinct Window WindowSpec Filter
-        WithinGroup IgnoreNulls RespectNulls
+        """Select Union Intersect Except Subquery Values With CTE RecursiveWithSearch From Join Nearest
+        Lateral Table TableAlias TableSample Unnest Pivot PivotAlias UnpivotColumns Where Group Rollup Cube
+        GroupingSets Having Qualify Order Ordered Limit LimitOptions Offset Fetch Distinct Window WindowSpec
+        Filter WithinGroup IgnoreNulls RespectNulls
 
         Alias Aliases Column PositionalColumn Star Columns Dot Identifier Var Placeholder Paren Tuple Bracket
         Slice Literal National BitString HexString Boolean Null Interval IntervalSpan Array Struct Map ToMap
         PropertyEQ Kwarg Variadic Lambda Comprehension DataType DataTypeParam ColumnDef
 
         And Or Not EQ NEQ GT GTE LT LTE NullSafeEQ NullSafeNEQ Is In Between Exists Any All Like ILike Glob
-        SimilarTo Escape RegexpLike RegexpILike RegexpFullMatch StartsWith MatchAgainst Overlaps Add Sub Mul Div
-        IntDiv Mod Pow Neg Abs Sqrt Cbrt Factorial DPipe Concat BitwiseAnd BitwiseOr BitwiseXor BitwiseNot
+        SimilarTo Escape RegexpLike RegexpILike RegexpFullMatch StartsWith MatchAgainst Overlaps Add Sub Mul
+        Div IntDiv Mod Pow Neg Abs Sqrt Cbrt Factorial DPipe Concat BitwiseAnd BitwiseOr BitwiseXor BitwiseNot
         BitwiseLeftShift BitwiseRightShift Distance ArrayContainsAll ArrayContainedBy ArrayOverlaps Adjacent
         ExtendsLeft ExtendsRight Collate AtTimeZone Operator
 
         JSON JSONExtract JSONExtractScalar JSONBExtract JSONBExtractScalar JSONBContainsTopKey
-        JSONBContainsAnyTopKeys JSONBContainsAllTopKeys JSONBDeleteAtPath JSONBPathExists JSONPath JSONPathRoot
-        JSONPathKey JSONPathSubscript JSONPathWildcard JSONPathRecursive JSONPathSlice JSONPathUnion
-        JSONPathFilter JSONPathScript JSONPathSelector JSONObject JSONKeyValue JSONValue OnCondition ParseJSON
+        JSONBContainsAnyTopKeys JSONBContainsAllTopKeys JSONBDeleteAtPath JSONBPathExists JSONPath
+        JSONPathRoot JSONPathKey JSONPathSubscript JSONPathWildcard JSONPathRecursive JSONPathSlice
+        JSONPathUnion JSONPathFilter JSONPathScript JSONPathSelector JSONObject JSONKeyValue JSONValue
+        OnCondition ParseJSON
 
         Anonymous Case If Cast TryCast Extract Substring Trim StrPosition Overlay Normalize CurrentDate
         CurrentTime CurrentTimestamp Localtime Localtimestamp"""
@@ -47,6 +48,7 @@ _ADVICE: dict[type[exp.Expr], str] = {
 }
 _SESSION_NODES = (exp.CurrentUser, exp.CurrentRole, exp.SessionUser, exp.CurrentCatalog, exp.CurrentSchema)
 _SESSION_WORDS = words("current_catalog current_role current_schema current_user session_user system_user")
+_BUILTIN_SCHEMA = {"duckdb": ["main"], "postgres": ["pg_catalog"]}
 _SYSTEM_NAME = re.compile(r"pg_|duckdb_|sqlite_|pragma_|information_schema$")
 _FILE_NAME = re.compile(
     r"[/\\]|\.(csv|tsv|txt|parquet|json|jsonl|ndjson|xlsx?|db|ddb|duckdb|sqlite|avro|arrow|gz|zst)(\?|$)"
@@ -88,7 +90,8 @@ def forbidden_function(name: str, dialect: Dialect, in_from: bool = False) -> In
 
 
 def judge(node: exp.Expr, dialect: Dialect) -> None:
-    if type(node) not in _KINDS:
+    names_text_search = isinstance(node, exp.ObjectIdentifier) and node.name == "REGCONFIG"
+    if type(node) not in _KINDS and not names_text_search:
         raise _forbidden_kind(node)
     if isinstance(node, exp.Column):
         _judge_column(node, dialect)
@@ -142,7 +145,8 @@ def _judge_call(node: exp.Anonymous, dialect: Dialect) -> None:
     name = key_of(node.this, dialect) if isinstance(node.this, exp.Expr) else fold(node.this)
     holder, qualifier = node.parent, []
     if isinstance(holder, exp.Dot) and node.arg_key == "expression":
-        holder, qualifier = holder.parent, dotted(holder.this)
+        qualifier = dotted(holder.this)
+        holder = holder.parent
     elif isinstance(holder, exp.Table) and node.arg_key == "this":
         qualifier = [holder.args[part] for part in ("catalog", "db") if holder.args.get(part)]
     in_from = isinstance(holder, exp.Table | exp.Lateral)
@@ -150,9 +154,7 @@ def _judge_call(node: exp.Anonymous, dialect: Dialect) -> None:
         raise forbidden_function(name, dialect, in_from)
     # DuckDB reads x.f() as f(x). Elsewhere a qualifier picks a function that the source defines.
     schema = [key_of(part, dialect) for part in qualifier]
-    if schema not in ([], ["pg_catalog"], ["main"] * (dialect == "duckdb")) and (
-        in_from or dialect == "postgres"
-    ):
+    if schema not in ([], _BUILTIN_SCHEMA[dialect]) and (in_from or dialect == "postgres"):
         raise forbidden_function(".".join([*schema, name]), dialect, in_from)
 
 

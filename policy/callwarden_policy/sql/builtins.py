@@ -17,7 +17,7 @@ _SHARED = words(
     greatest grouping isfinite json json_array json_array_length json_exists json_extract_path
     json_extract_path_text json_object json_strip_nulls json_value lag last_value lcm lead least left length
     lgamma like_escape ln log log10 lower lpad ltrim make_date make_time make_timestamp make_timestamptz max
-    md5 min mod mode now nth_value ntile nullif octet_length overlay percent_rank pg_size_pretty pg_typeof pi
+    md5 min mod mode now nth_value ntile nullif octet_length overlay percent_rank pg_size_pretty pi
     position pow power radians random rank regexp_matches regexp_replace regexp_split_to_array
     regexp_split_to_table regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy
     regr_syy repeat replace reverse right round row row_number row_to_json rpad rtrim set_bit sha256 sign sin
@@ -63,20 +63,20 @@ _DUCKDB = words(
     md5_number md5_number_lower md5_number_upper mean median microsecond millennium millisecond min_by minute
     mismatches month monthname multiply nanosecond nextafter nfc_normalize normalized_interval
     not_ilike_escape not_like_escape ord parse_dirname parse_dirpath parse_filename parse_formatted_bytes
-    parse_path path_join prefix printf product quantile quantile_cont quantile_disc quarter range rank_dense
-    reduce regexp_escape regexp_extract regexp_extract_all regexp_full_match replace_type reservoir_quantile
-    right_grapheme round_even roundbankers second sem sha1 signbit skewness split st_asbinary st_asgeojson
-    st_astext st_aswkb st_aswkt st_crs st_geomfromgeojson st_geomfromwkb st_intersects_extent st_setcrs
-    str_split str_split_regex strftime string_split string_split_regex strip_accents strlen strptime
-    struct_concat struct_contains struct_extract struct_extract_at struct_has struct_indexof struct_insert
-    struct_keys struct_pack struct_position struct_update struct_values substring_grapheme subtract suffix
-    sumkahan switch time_bucket timezone_hour timezone_minute to_base to_base64 to_binary to_centuries to_days
-    to_decades to_hours to_microseconds to_millennia to_milliseconds to_minutes to_months to_quarters
-    to_seconds to_weeks to_years today try try_strptime typeof ucase unbin unhex unicode union_extract
-    union_tag union_value unlist unpack url_decode url_encode uuid variant_array_length variant_contains
-    variant_exists variant_extract variant_extract_string variant_group_array variant_group_object
-    variant_keys variant_normalize variant_type variant_typeof vertex_extract wavg week weekday weekofyear
-    weighted_avg xor year yearweek"""
+    parse_path path_join pg_typeof prefix printf product quantile quantile_cont quantile_disc quarter range
+    rank_dense reduce regexp_escape regexp_extract regexp_extract_all regexp_full_match replace_type
+    reservoir_quantile right_grapheme round_even roundbankers second sem sha1 signbit skewness split
+    st_asbinary st_asgeojson st_astext st_aswkb st_aswkt st_crs st_geomfromgeojson st_geomfromwkb
+    st_intersects_extent st_setcrs str_split str_split_regex strftime string_split string_split_regex
+    strip_accents strlen strptime struct_concat struct_contains struct_extract struct_extract_at struct_has
+    struct_indexof struct_insert struct_keys struct_pack struct_position struct_update struct_values
+    substring_grapheme subtract suffix sumkahan switch time_bucket timezone_hour timezone_minute to_base
+    to_base64 to_binary to_centuries to_days to_decades to_hours to_microseconds to_millennia to_milliseconds
+    to_minutes to_months to_quarters to_seconds to_weeks to_years today try try_strptime typeof ucase unbin
+    unhex unicode union_extract union_tag union_value unlist unpack url_decode url_encode uuid
+    variant_array_length variant_contains variant_exists variant_extract variant_extract_string
+    variant_group_array variant_group_object variant_keys variant_normalize variant_type variant_typeof
+    vertex_extract wavg week weekday weekofyear weighted_avg xor year yearweek"""
 )
 _POSTGRES = words(
     """abbrev acosd area array_dims array_fill array_lower array_ndims array_positions array_remove

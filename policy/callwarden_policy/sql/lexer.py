@@ -14,6 +14,7 @@ from callwarden_policy.sql.text import Edit, fold, refusal, splice, words
 MAX_LENGTH = 100_000
 MAX_TOKENS = 20_000
 MAX_DEPTH = 64
+MAX_JOINS = 256
 
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
 _TOKEN = re.compile(
@@ -36,6 +37,9 @@ _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _UNSENDABLE = re.compile(r"[\x00\ud800-\udfff]")
 _PARAMETER_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _STRINGS = ("string", "escaped", "dollar")
+_NESTED_TYPES = words("array list map nested object range row struct union")
+_TYPE_DEPTH = 6
+_STAR_WORDS = words("except exclude rename replace")
 _BEFORE_A_VALUE = words(
     """all and array between both by case distinct else escape first for from glob groups having ilike in
     interval leading like limit next not offset on or placing qualify range rows select symmetric then to
@@ -67,12 +71,13 @@ class _Token(NamedTuple):
     end: int
 
 
-def lex(sql: str) -> Lexed:
-    if len(sql) > MAX_LENGTH:
+def lex(sql: str, scale: int = 1) -> Lexed:
+    """`scale` multiplies the bounds on length, for a text that has grown by our own splices."""
+    if len(sql) > MAX_LENGTH * scale:
         raise _too_long()
     if bad := _UNSENDABLE.search(sql):
         raise _stray(bad[0])
-    tokens, edits = _scan(sql)
+    tokens, edits = _scan(sql, MAX_TOKENS * scale)
     while tokens and tokens[-1].text == ";":
         tokens.pop()
     if not tokens:
@@ -95,7 +100,7 @@ def too_deep() -> Invalid:
     )
 
 
-def _scan(sql: str) -> tuple[list[_Token], list[Edit]]:
+def _scan(sql: str, max_tokens: int) -> tuple[list[_Token], list[Edit]]:
     tokens: list[_Token] = []
     edits = []
     end = 0
@@ -120,7 +125,7 @@ def _scan(sql: str) -> tuple[list[_Token], list[Edit]]:
             if kind != "string":
                 edits.append(Edit(start, end, " '" + " " * (end - start - 3) + "'"))
         tokens.append(_Token(kind, text, start, end))
-        if len(tokens) > MAX_TOKENS:
+        if len(tokens) > max_tokens:
             raise _too_long()
     return tokens, edits
 
@@ -135,18 +140,34 @@ def _comment_end(sql: str, position: int) -> int:
 
 
 def _check_shape(tokens: list[_Token]) -> None:
-    brackets = cases = prefixes = 0
-    for _, text, _, _ in tokens:
-        if text == ";":
-            raise refusal("multiple_statements", "Only one statement is allowed. Send each SELECT by itself.")
-        brackets += (text in ("(", "[", "{")) - (text in (")", "]", "}"))
-        cases = max(0, cases + (text == "case") - (text == "end"))
+    """The compiled parser recurses without a check on some constructs, so deep text would crash it."""
+    texts = [token.text for token in tokens]
+    if ";" in texts:
+        raise refusal("multiple_statements", "Only one statement is allowed. Send each SELECT by itself.")
+    if texts.count("join") > MAX_JOINS:
+        raise refusal("query_too_long", f"The query has more than {MAX_JOINS} joins. Split it up.")
+    depths = [0]
+    unclosed = prefixes = 0
+    for before, text, after in zip(["", *texts], texts, [*texts[1:], ""], strict=False):
+        if text in ("(", "[", "{"):
+            # The parser tries these as a type first, which doubles its work at each level.
+            depths.append(depths[-1] + (_TYPE_DEPTH if text == "(" and before in _NESTED_TYPES else 1))
+        elif text in (")", "]", "}"):
+            depths.pop()
+            if not depths:
+                break
+        elif (
+            text == "case"
+            or (text == "if" and after != "(")
+            or (before == "*" and text in _STAR_WORDS and after != "(")
+        ):
+            unclosed += 1
+        elif text == "end" and before != ".":
+            unclosed = max(0, unclosed - 1)
         prefixes = prefixes + 1 if text in ("not", "-", "+", "~", "@") else 0
-        if brackets + cases + prefixes > MAX_DEPTH:
+        if depths[-1] + unclosed + prefixes > MAX_DEPTH:
             raise too_deep()
-        if brackets < 0:
-            break
-    if brackets:
+    if len(depths) != 1:
         raise refusal("syntax_error", "The brackets do not match. Close each ( [ and { exactly once.")
 
 

@@ -7,7 +7,7 @@ from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ParseError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from callwarden_policy.errors import Invalid
 from callwarden_policy.sql.allowlist import file_as_table, forbidden_function, judge, not_a_read
@@ -26,8 +26,8 @@ _BEFORE_A_TABLE = frozenset(
     {TokenType.FROM, TokenType.JOIN, TokenType.COMMA, TokenType.DOT, TokenType.ONLY, TokenType.TABLE}
 )
 _SYNTAX_WORDS = words(
-    """at bernoulli by cast exclude extract group key materialized name nfc nfd nfkc nfkd nulls repeatable reservoir
-    sample second symmetric system try_cast varying zone"""
+    """at bernoulli by cast exclude extract group key materialized name nfc nfd nfkc nfkd nulls repeatable
+    reservoir sample second symmetric system try_cast varying zone"""
 )
 
 
@@ -48,8 +48,8 @@ def check_statement(sql: str, dialect: Dialect) -> frozenset[str]:
     return frozenset(parameter.name for parameter in parse_statement(sql, dialect).lexed.parameters)
 
 
-def parse_statement(sql: str, dialect: Dialect) -> Statement:
-    lexed = lex(sql)
+def parse_statement(sql: str, dialect: Dialect, scale: int = 1) -> Statement:
+    lexed = lex(sql, scale)
     first = re.match(r"\s*(\w+|.)", lexed.plain)
     if first and fold(first[1]) not in _FIRST_WORDS:
         raise not_a_read(first[1].upper())

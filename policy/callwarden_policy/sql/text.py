@@ -10,6 +10,7 @@ type Dialect = Literal["duckdb", "postgres"]
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _MAX_ACCEPTED = 50
+_POSTGRES_NAME_BYTES = 63
 
 
 class Edit(NamedTuple):
@@ -35,7 +36,9 @@ def fold(name: str) -> str:
 
 def name_key(name: str, dialect: Dialect, quoted: bool = True) -> str:
     """Equal for two names exactly when the engine takes them for the same one."""
-    return name if quoted and dialect == "postgres" else fold(name)
+    if dialect == "duckdb":
+        return fold(name)
+    return (name if quoted else fold(name)).encode()[:_POSTGRES_NAME_BYTES].decode(errors="ignore")
 
 
 def quote_name(*parts: str) -> str:

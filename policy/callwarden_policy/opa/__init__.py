@@ -1,0 +1,1 @@
+"""Real OPA: building and checking bundles, running the server, and asking it."""

@@ -1,0 +1,46 @@
+# METADATA
+# title: The decision
+# description: Joins the default rules and the workspace's rules. Deny beats approval, which beats allow.
+package callwarden
+
+import data.callwarden.defaults
+import data.callwarden.rules
+
+# METADATA
+# description: Whether one call may run, with the reasons and obligations.
+# entrypoint: true
+decision := {
+	"revision": data.callwarden_bundle.revision,
+	"effect": verdict.effect,
+	"reasons": verdict.reasons,
+	"risk": defaults.risk,
+	"approval": defaults.approval_needed,
+	"obligations": {"limits": rules.limits, "row_filters": rules.row_filters, "masks": rules.masks},
+}
+
+verdict := {"effect": "deny", "reasons": refusals} if {
+	refusals := rules.hide | rules.deny
+	count(refusals) > 0
+} else := {"effect": "allow", "reasons": set()} if {
+	count(rules.require_approval) == 0
+} else := {"effect": "allow", "reasons": set()} if {
+	defaults.approved
+} else := {"effect": "require_approval", "reasons": rules.require_approval}
+
+# METADATA
+# description: For each of input.tools, whether the caller may use it, and what it may see of the sources.
+# entrypoint: true
+access := {
+	"revision": data.callwarden_bundle.revision,
+	"tools": [answer |
+		some tool in object.get(input, "tools", [])
+
+		# regal ignore:with-outside-test-context
+		answer := tool_access with input as {"caller": input.caller, "tool": tool}
+	],
+}
+
+tool_access := {
+	"hidden": rules.hide,
+	"obligations": {"row_filters": rules.row_filters, "masks": rules.masks},
+}

@@ -1,0 +1,38 @@
+# METADATA
+# title: The default rules
+# description: A workspace adds to these sets from its own files. It cannot take anything out of them.
+package callwarden.rules
+
+import data.callwarden.defaults
+
+hide contains {"code": "wrong_tenant", "message": "The tool belongs to another tenant."} if {
+	not defaults.tenant_may_use
+}
+
+hide contains {"code": "wrong_tenant", "message": "The tool reads a source of another tenant."} if {
+	not defaults.tenant_may_read_sources
+}
+
+hide contains {"code": "missing_role", "message": "The caller has none of the tool's roles."} if {
+	not defaults.role_may_use
+}
+
+deny contains {"code": "approval_refused", "message": "The approval was rejected or has expired."} if {
+	not defaults.approval_is_open
+}
+
+require_approval contains {"code": "risk_tier", "message": message} if {
+	defaults.risk in {"high", "critical"}
+	message := sprintf("A %s-risk call needs another person's approval.", [defaults.risk])
+}
+
+risk contains input.tool.risk
+
+# These sets are empty until a workspace adds to them.
+approvers contains count_of if some count_of in []
+
+limits contains limit if some limit in []
+
+row_filters contains filter if some filter in []
+
+masks contains mask if some mask in []

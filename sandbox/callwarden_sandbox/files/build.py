@@ -30,14 +30,14 @@ def build_database(
 ) -> None:
     """Writes a table for each file or sheet to `target`, which is replaced only if all of them load.
 
-    The keys of `files` are paths within the source, and name the tables. `memory_mb` is DuckDB's share of
-    the memory: allow the process twice as much. Raises `Failed` with the code `source_unreadable`.
+    The keys of `files` are paths within the source, and name the tables. `memory_mb` is for the whole
+    process, and DuckDB gets half. Raises `Failed` with the code `source_unreadable`.
     """
     spill_dir.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=spill_dir) as scratch, TemporaryDirectory(dir=target.parent) as staging:
         unfinished = Path(staging, "built.duckdb")
         config: dict[str, str | bool | int | float | list[str]] = {
-            "memory_limit": f"{memory_mb}MiB",
+            "memory_limit": f"{memory_mb // 2}MiB",
             "threads": threads,
             "async_threads": 0,
             "temp_directory": f"{scratch}/spill",
@@ -93,7 +93,7 @@ def _tables(
             origin = Origin(file, name)
             rows = delimited.read_rows(path, origin, options.for_table(name))
             yield origin, partial(table.load, db, rows, origin, options, scratch)
-        elif options.for_table(name).skip:
+        elif len(files) > 1 and options.for_table(name).skip:
             yield Origin(file, name), lambda: None
         else:
             with reading(file):

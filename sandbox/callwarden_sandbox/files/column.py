@@ -1,6 +1,7 @@
 """One column of staged text, and the questions that deciding its type asks of all its cells."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +35,7 @@ class Column:
     staged_as: str
     wanted: ColumnType | None
     """The type that the operator named."""
+    _misfits: dict[str, Cell | None] = field(default_factory=dict)
 
     @cached_property
     def present(self) -> str:
@@ -62,7 +64,12 @@ class Column:
         return (row[0], row[1]) if row else None
 
     def find_other_than(self, pattern: str) -> Cell | None:
-        return self.find(f"NOT {matches('v', pattern)}")
+        """The first cell that does not match. Most columns of another kind show it without a query."""
+        if self.first and not re.fullmatch(pattern, self.first[1]):
+            return self.first
+        if pattern not in self._misfits:
+            self._misfits[pattern] = self.find(f"NOT {matches('v', pattern)}")
+        return self._misfits[pattern]
 
     def has(self, pattern: str) -> bool:
         return self.find(matches("v", pattern)) is not None

@@ -1,6 +1,5 @@
 """Decides each column's type from all of its cells."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -85,7 +84,9 @@ def _examine(column: Column) -> Reading | _Candidates:
         return temporal.TIME_OF_DAY
     for kind, notation in _NOTATIONS.items():
         patterns = notation.lenient_patterns if column.wanted else notation.patterns
-        if _is(column, kind, "|".join(patterns.values())) and (
+        # Trying the usual convention first leaves its answer for `_candidates`.
+        usual = _is(column, kind, next(iter(patterns.values())), shortcut=True)
+        if (usual or _is(column, kind, "|".join(patterns.values()))) and (
             column.wanted or notation.is_plausible(column)
         ):
             return _candidates(column, notation, patterns)
@@ -94,9 +95,9 @@ def _examine(column: Column) -> Reading | _Candidates:
 
 def _is(column: Column, kind: ColumnType, pattern: str, *, shortcut: bool = False) -> bool:
     """Whether all cells match. In a column that must be of this kind, only a `shortcut` may fail."""
-    if column.wanted not in (None, kind) or column.first is None:
+    if column.wanted not in (None, kind):
         return False
-    other = column.find_other_than(pattern) if re.fullmatch(pattern, column.first[1]) else column.first
+    other = column.find_other_than(pattern)
     if other and column.wanted and not shortcut:
         raise column.problem(
             f"this cell is not a {kind}. Correct it, add it to {{options}}.null_values, or change types.",

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise, zip_longest
+from statistics import median_high
 
 from . import numeric, temporal
 from .column import MISSING
@@ -17,7 +18,7 @@ HEAD_ROWS = 200
 _MAX_TITLE_ROWS = 30
 _VALUE = re.compile(f"{numeric.ANY_NUMBER}|{temporal.ANY_DATE}")
 _YEAR = re.compile(r"(?:19|20)\d\d")
-_BRACKETED = re.compile(r"[(\[].*[)\]]")
+_UNIT = re.compile(rf"[(\[].*[)\]]|%|{numeric.CURRENCY}")
 _TOTAL = re.compile(
     r"(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt(?:summe)?) ?:?", re.IGNORECASE
 )
@@ -70,6 +71,8 @@ def _find_header(head: list[Row], origin: Origin) -> int:
     def is_preamble(at: int) -> bool:
         if counts[at] == widest:
             return False
+        if counts[at] == widest - 1 and not head[at][1][0] and _looks_like_data(head[at + 1][1]):
+            return False  # pandas leaves the index column unnamed.
         if counts[at] == 2 and (at < max(gaps, default=0) or _first_cell(head[at][1]).endswith(":")):
             return True
         return counts[at] * 2 <= widest
@@ -81,10 +84,12 @@ def _find_header(head: list[Row], origin: Origin) -> int:
         above = head[at - 1][1]
         over_values = any(_is_value(cell) for cells in below for cell in cells)
         is_title = _count(above) == 1 or _first_cell(above).endswith(":")
-        if at > _MAX_TITLE_ROWS or not (at in gaps or (is_title and over_values)):
+        # Otherwise this may be one stray wide row, and the rows above it data.
+        stays_wide = below and median_high(counts[at + 1 :]) > max(counts[:at])
+        if at > _MAX_TITLE_ROWS or not stays_wide or not (at in gaps or (is_title and over_values)):
             raise origin.problem(
                 "the rows above this one are narrower, so it is unclear which holds the column names. "
-                "Set {options}.header_row, or the delimiter if the rows are split wrongly.",
+                "Set {options}.header_row, or quote cells that contain the delimiter.",
                 row=number,
                 value=header,
             )
@@ -114,7 +119,7 @@ def _check_first_row(data: list[Row], origin: Origin) -> None:
         present = [cell for cell in rest if cell and cell.lower() not in MISSING]
         if first and first.lower() not in MISSING and present and all(map(_is_value, present)):
             labels.append(first)
-    if len(labels) > 1 or any(map(_BRACKETED.fullmatch, labels)):
+    if len(labels) > 1 or any(map(_UNIT.fullmatch, labels)):
         raise origin.problem(
             "this row has text above numbers or dates, like units or a second header. "
             "Set {options}.data_row to the first row of data, and header_row to the row of the names.",
@@ -154,5 +159,5 @@ def _fit(row: Row, header: list[str], origin: Origin, options: TableOptions) -> 
     else:
         return number, (cells + [""] * len(header))[: len(header)]
     raise origin.problem(
-        f"this row has {len(cells)} cells, but the header has {len(header)}. {fix}", row=number, value=cells
+        f"the header has {len(header)} cells, but this row has {len(cells)}. {fix}", row=number, value=cells
     )

@@ -10,7 +10,7 @@ Unicode reserves this character for a program's internal use.
 """
 
 _MINUS = "\N{MINUS SIGN}"
-_CURRENCY = "[$€£¥₹₩₽₺₪]"
+CURRENCY = "[$€£¥₹₩₽₺₪]"
 _SPACE = "[ \u00a0\u202f\u2009]"
 _GROUPING = "[ \u00a0\u202f\u2009'\u2019]"
 _INFINITY = "[-+]?(?i:inf|infinity)"
@@ -18,6 +18,7 @@ _MAX_DIGITS = 38
 _MAX_MONEY_SCALE = 9
 
 PLAIN_INTEGER = "0|-?[1-9][0-9]{0,17}"
+PLAIN_NUMBER = rf"{STORED_NUMBER}?-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?"
 
 
 def _pattern(mark: str, thousands: str, *, lenient: bool) -> str:
@@ -28,7 +29,7 @@ def _pattern(mark: str, thousands: str, *, lenient: bool) -> str:
         grouped += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # Indian grouping: 12,34,567
     whole = "[0-9]+" if lenient else "0|[1-9][0-9]*"
     amount = f"(?:(?:{whole}|{grouped})(?:[{mark}][0-9]+)?|[{mark}][0-9]+)"
-    money = f"(?:{_CURRENCY}{_SPACE}*{amount}|{amount}(?:{_SPACE}?(?:{_CURRENCY}|%))?)"
+    money = f"(?:{CURRENCY}{_SPACE}*{amount}|{amount}(?:{_SPACE}?(?:{CURRENCY}|%))?)"
     exponent = "[eE][-+]?[0-9]{1,3}"
     scientific = f"[0-9]+(?:[{mark}][0-9]+{exponent}|{exponent if lenient else '[eE][-+][0-9]{1,3}'})"
     return "|".join(
@@ -36,7 +37,7 @@ def _pattern(mark: str, thousands: str, *, lenient: bool) -> str:
             f"[-+{_MINUS}]?(?:{money}|{scientific})",
             f"{money}-",
             rf"\({money}\)",
-            rf"{_CURRENCY}{_SPACE}*(?:[-{_MINUS}]{amount}|\({amount}\))",
+            rf"{CURRENCY}{_SPACE}*(?:[-{_MINUS}]{amount}|\({amount}\))",
             f"{STORED_NUMBER}.+",
             _INFINITY,
         ]
@@ -65,20 +66,23 @@ def _canonical(mark: str) -> str:
 
 def holds_amounts(column: Column) -> bool:
     """Whether cells that each look like a number can be read as numbers together."""
+    if not column.find_other_than(PLAIN_NUMBER):
+        return True
     units, percentages, cells, shortest, longest = column.measure(
         "count(DISTINCT x) FILTER (x NOT IN ('', '%')), count(*) FILTER (x = '%'), count(*), "
         "min(length(v)), max(length(v))",
-        of=f"regexp_extract(v, {literal(_CURRENCY + '|%')})",
+        of=f"regexp_extract(v, {literal(CURRENCY + '|%')})",
     )
     if units > 1 or 0 < percentages < cells or column.has(r"\+[0-9 ]{7,}"):
         return False
-    # Telephone and identity numbers are written in groups too, but all have one length.
-    return shortest < longest or bool(column.find_other_than(r"[0-9]{1,3}(?:[ .][0-9]{3}){2,}"))
+    # Telephone and identity numbers are written in groups or brackets too, but all have one length.
+    return shortest < longest or bool(column.find_other_than(r"[0-9]{1,3}(?:[ .][0-9]{3}){2,3}|\([0-9]{3}\)"))
 
 
 def conversion(column: Column, mark: str) -> str | None:
     """SQL for the typed cell, or None if no type holds all the digits."""
-    text = _canonical(mark)
+    plain = mark == "." and not column.find_other_than(PLAIN_NUMBER)
+    text = f"replace(v, {literal(STORED_NUMBER)}, '')" if plain else _canonical(mark)
     mantissa = "split_part(x, 'e', 1)"
     exponent = "coalesce(try_cast(split_part(x, 'e', 2) AS INTEGER), 0)"
     digits, scale, fractional, infinite = column.measure(
@@ -92,8 +96,14 @@ def conversion(column: Column, mark: str) -> str | None:
     precision = max(digits, 0) + scale
     too_wide = infinite or precision > _MAX_DIGITS
     # Long fractions come from floats, and would overflow as soon as two DECIMALs were multiplied.
-    if (too_wide or scale > _MAX_MONEY_SCALE) and not column.find(_rounds_as_double(text)):
+    prefers_double = too_wide or scale > _MAX_MONEY_SCALE
+    rounded = column.find(_rounds_as_double(text)) if prefers_double else None
+    if prefers_double and not rounded:
         kind = "DOUBLE"
+    elif too_wide and rounded and column.wanted:
+        raise column.problem(
+            f"the column needs over {_MAX_DIGITS} digits. List it as text in {{options}}.types.", rounded
+        )
     elif too_wide:
         return None
     elif scale:

@@ -16,7 +16,7 @@ from .options import FileOptions, TableOptions
 from .origin import Origin
 from .sql import file_pattern, identifier, literal
 
-MAX_COLUMNS = 2000
+MAX_COLUMNS = 1000
 _MAX_ROW_BYTES = 8_000_000
 
 

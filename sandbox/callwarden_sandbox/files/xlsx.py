@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
-from zipfile import ZipFile
+from zipfile import BadZipFile, ZipFile
 
 MAX_CELLS = 2_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\b[^>]*? r="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!</)')
@@ -52,6 +52,8 @@ def _blocks(path: Path, name: str) -> Iterator[bytes]:
 
 
 def _member(archive: ZipFile, name: str) -> str:
+    if "xl/workbook.xml" not in archive.namelist():
+        raise BadZipFile("There is no xl/workbook.xml in the archive.")
     sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     sheet = {sheet.get("name"): sheet for sheet in sheets}[name]
     attributes = {key.rpartition("}")[2]: value for key, value in sheet.items()}

@@ -73,7 +73,9 @@ def source_type(node: exp.DataType, dialect: Dialect) -> tuple[str, ...]:
     kind = node.args.get("kind")
     if node.this != exp.DType.USERDEFINED or not kind:
         return ()
-    name = tuple(key_of(part, dialect) for part in dotted(kind)) if isinstance(kind, exp.Expr) else (kind,)
+    name = (
+        tuple(key_of(part, dialect) for part in dotted(kind)) if isinstance(kind, exp.Expr) else (fold(kind),)
+    )
     return () if name[-1] in TYPES[dialect] and name[:-1] in ((), ("pg_catalog",)) else name
 
 

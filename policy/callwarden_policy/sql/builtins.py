@@ -8,22 +8,23 @@ adds is refused until it is listed here.
 from callwarden_policy.sql.text import Dialect, words
 
 _SHARED = words(
-    """abs acos acosh age any_value array array_agg array_append array_cat array_length array_position
+    """abs acos acosh age all any any_value array array_agg array_append array_cat array_length array_position
     array_prepend array_reverse array_sort array_to_json array_to_string ascii asin asinh atan atan2 atanh avg
     bit_and bit_count bit_length bit_or bit_xor bool_and bool_or cardinality cbrt ceil ceiling char_length
     character_length chr coalesce concat concat_ws corr cos cosh cot count covar_pop covar_samp cume_dist date
-    date_add date_part date_trunc decode degrees dense_rank encode enum_first enum_last enum_range exp
+    date_add date_part date_trunc decode degrees dense_rank encode enum_first enum_last enum_range exists exp
     factorial first_value floor format gamma gcd gen_random_uuid generate_series generate_subscripts get_bit
     greatest grouping isfinite json json_array json_array_length json_exists json_extract_path
     json_extract_path_text json_object json_strip_nulls json_value lag last_value lcm lead least left length
     lgamma like_escape ln log log10 lower lpad ltrim make_date make_time make_timestamp make_timestamptz max
-    md5 min mod mode now nth_value ntile nullif octet_length overlay percent_rank pg_size_pretty pi
-    position pow power radians random rank regexp_matches regexp_replace regexp_split_to_array
-    regexp_split_to_table regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy
-    regr_syy repeat replace reverse right round row row_number row_to_json rpad rtrim set_bit sha256 sign sin
-    sinh split_part sqrt starts_with stddev stddev_pop stddev_samp string_agg string_to_array strpos substr
-    substring sum tan tanh timezone to_hex to_json to_timestamp transaction_timestamp translate trim trunc
-    unnest upper uuid_extract_timestamp uuid_extract_version uuidv4 uuidv7 var_pop var_samp variance"""
+    md5 min mod mode now nth_value ntile nullif octet_length overlay percent_rank percentile_cont
+    percentile_disc pg_size_pretty pi position pow power radians random rank regexp_matches regexp_replace
+    regexp_split_to_array regexp_split_to_table regr_avgx regr_avgy regr_count regr_intercept regr_r2
+    regr_slope regr_sxx regr_sxy regr_syy repeat replace reverse right round row row_number row_to_json rpad
+    rtrim set_bit sha256 sign sin sinh some split_part sqrt starts_with stddev stddev_pop stddev_samp
+    string_agg string_to_array strpos substr substring sum tan tanh timezone to_hex to_json to_timestamp
+    transaction_timestamp translate trim trunc unnest upper uuid_extract_timestamp uuid_extract_version uuidv4
+    uuidv7 var_pop var_samp variance"""
 )
 _DUCKDB = words(
     """add aggregate ago alias apply approx_count_distinct approx_quantile approx_top_k arbitrary arg_max
@@ -82,25 +83,25 @@ _POSTGRES = words(
     """abbrev acosd area array_dims array_fill array_lower array_ndims array_positions array_remove
     array_replace array_sample array_shuffle array_to_tsvector array_upper asind atan2d atand bool bound_box
     box bpchar broadcast btrim casefold cash_words center cidr circle clock_timestamp convert convert_from
-    convert_to cosd cotd crc32 crc32c date_bin date_subtract datemultirange daterange diagonal diameter div
-    erf erfc every extract family float4 float8 get_byte height host hostmask inet_merge inet_same_family
-    initcap int2 int4 int4multirange int4range int8 int8multirange int8range is_normalized isclosed isempty
-    isopen json_agg json_agg_strict json_array_elements json_array_elements_text json_arrayagg
-    json_build_array json_build_object json_each json_each_text json_object_agg json_object_agg_strict
-    json_object_agg_unique json_object_agg_unique_strict json_object_keys json_objectagg json_populate_record
-    json_populate_recordset json_query json_scalar json_serialize json_to_record json_to_recordset
-    json_to_tsvector json_typeof jsonb_agg jsonb_agg_strict jsonb_array_elements jsonb_array_elements_text
-    jsonb_array_length jsonb_build_array jsonb_build_object jsonb_concat jsonb_contains jsonb_delete
-    jsonb_each jsonb_each_text jsonb_exists jsonb_exists_all jsonb_exists_any jsonb_extract_path
-    jsonb_extract_path_text jsonb_insert jsonb_object jsonb_object_agg jsonb_object_agg_strict
-    jsonb_object_agg_unique jsonb_object_agg_unique_strict jsonb_object_keys jsonb_path_exists
-    jsonb_path_exists_tz jsonb_path_match jsonb_path_match_tz jsonb_path_query jsonb_path_query_array
-    jsonb_path_query_array_tz jsonb_path_query_first jsonb_path_query_first_tz jsonb_path_query_tz
-    jsonb_populate_record jsonb_populate_recordset jsonb_pretty jsonb_set jsonb_set_lax jsonb_strip_nulls
-    jsonb_to_record jsonb_to_recordset jsonb_to_tsvector jsonb_typeof justify_days justify_hours
-    justify_interval line lower_inc lower_inf lseg macaddr macaddr8 macaddr8_set7bit make_interval masklen
-    min_scale money multirange name netmask network normalize npoints num_nonnulls num_nulls numeric
-    nummultirange numnode numrange overlaps parse_ident path pclose percentile_cont percentile_disc
+    convert_to cosd cotd crc32 crc32c current_time current_timestamp date_bin date_subtract datemultirange
+    daterange diagonal diameter div erf erfc every extract family float4 float8 get_byte height host hostmask
+    inet_merge inet_same_family initcap int2 int4 int4multirange int4range int8 int8multirange int8range
+    is_normalized isclosed isempty isopen json_agg json_agg_strict json_array_elements
+    json_array_elements_text json_arrayagg json_build_array json_build_object json_each json_each_text
+    json_object_agg json_object_agg_strict json_object_agg_unique json_object_agg_unique_strict
+    json_object_keys json_objectagg json_populate_record json_populate_recordset json_query json_scalar
+    json_serialize json_to_record json_to_recordset json_to_tsvector json_typeof jsonb_agg jsonb_agg_strict
+    jsonb_array_elements jsonb_array_elements_text jsonb_array_length jsonb_build_array jsonb_build_object
+    jsonb_concat jsonb_contains jsonb_delete jsonb_each jsonb_each_text jsonb_exists jsonb_exists_all
+    jsonb_exists_any jsonb_extract_path jsonb_extract_path_text jsonb_insert jsonb_object jsonb_object_agg
+    jsonb_object_agg_strict jsonb_object_agg_unique jsonb_object_agg_unique_strict jsonb_object_keys
+    jsonb_path_exists jsonb_path_exists_tz jsonb_path_match jsonb_path_match_tz jsonb_path_query
+    jsonb_path_query_array jsonb_path_query_array_tz jsonb_path_query_first jsonb_path_query_first_tz
+    jsonb_path_query_tz jsonb_populate_record jsonb_populate_recordset jsonb_pretty jsonb_set jsonb_set_lax
+    jsonb_strip_nulls jsonb_to_record jsonb_to_recordset jsonb_to_tsvector jsonb_typeof justify_days
+    justify_hours justify_interval line localtime localtimestamp lower_inc lower_inf lseg macaddr macaddr8
+    macaddr8_set7bit make_interval masklen min_scale money multirange name netmask network normalize npoints
+    num_nonnulls num_nulls numeric nummultirange numnode numrange overlaps parse_ident path pclose
     pg_size_bytes phraseto_tsquery plainto_tsquery point polygon popen querytree quote_ident quote_literal
     quote_nullable radius random_normal range_agg range_intersect_agg range_merge regexp_count regexp_instr
     regexp_like regexp_match regexp_substr scale set_byte set_masklen setweight sha224 sha384 sha512

@@ -14,6 +14,7 @@ from callwarden_policy.sql.sources import Schema, Scope, Source
 from callwarden_policy.sql.statement import QUERIES
 from callwarden_policy.sql.text import Dialect, unknown
 
+_CLOCKS = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp)
 _WITHOUT_READS = frozenset({exp.Literal, exp.DataType, exp.Var, exp.Placeholder, exp.TableAlias})
 
 
@@ -67,9 +68,11 @@ class ColumnReader:
             if not self._counts_rows(node):
                 self._star(node, scope.sources, scope)
             return []
-        if isinstance(node, exp.Columns | exp.PositionalColumn):
+        if isinstance(node, exp.Columns | exp.PositionalColumn) or is_call(node, "columns"):
             for level in scope.chain() if not (scope.settled and scope.sources) else [scope]:
                 level.read_all()
+        elif isinstance(node, _CLOCKS):  # DuckDB prefers a column of that name.
+            self._uncertain.add(node.sql_name().lower())
         elif isinstance(node, exp.Comprehension):
             for variable in filter(None, (node.expression, node.args.get("position"))):
                 scope.variables.add(self._key(variable))
@@ -78,10 +81,7 @@ class ColumnReader:
         return list(node.iter_expressions())
 
     def _counts_rows(self, star: exp.Star) -> bool:
-        call = star.parent
-        return (
-            isinstance(call, exp.Anonymous) and call.name.lower() == "count" and not any(star.args.values())
-        )
+        return is_call(star.parent, "count") and not any(star.args.values())
 
     def _star(self, star: exp.Star, sources: list[Source], scope: Scope) -> None:
         excluded = {
@@ -176,6 +176,10 @@ class ColumnReader:
             return unknown("table", parts[-2].name, (source.key for source in sources if source.key))
         columns = [name for source in named or sources for _, name in source.output.columns]
         return unknown("column", parts[-1].name, columns if named else [*columns, *scope.outputs.values()])
+
+
+def is_call(node: exp.Expr | None, *names: str) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() in names
 
 
 def _is_sort_key(node: exp.Column) -> bool:

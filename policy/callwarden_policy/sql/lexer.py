@@ -118,6 +118,8 @@ def _scan(sql: str, max_tokens: int) -> tuple[list[_Token], list[Edit]]:
             if not text.isprintable():
                 raise _stray(next(char for char in text if not char.isprintable()))
             text = fold(text)
+        elif kind == "number" and "_" in text:
+            edits.append(Edit(start, end, text.replace("_", "0")))
         elif kind in _STRINGS:
             if tokens and tokens[-1].kind == "escaped":
                 # PostgreSQL would read the second string with the first one's escapes.
@@ -156,11 +158,7 @@ def _check_shape(tokens: list[_Token]) -> None:
             depths.pop()
             if not depths:
                 break
-        elif (
-            text == "case"
-            or (text == "if" and after != "(")
-            or (before == "*" and text in _STAR_WORDS and after != "(")
-        ):
+        elif text == "case" or (before == "*" and text in _STAR_WORDS and after != "("):
             unclosed += 1
         elif text == "end" and before != ".":
             unclosed = max(0, unclosed - 1)

@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from callwarden_policy.sql.allowlist import key_of, source_type
-from callwarden_policy.sql.columns import ColumnReader
+from callwarden_policy.sql.columns import ColumnReader, is_call
 from callwarden_policy.sql.lexer import too_deep
 from callwarden_policy.sql.sources import UNKNOWN_OUTPUT, Output, Schema, Scope, Source, TableUse
 from callwarden_policy.sql.statement import QUERIES, Statement
@@ -161,7 +161,9 @@ class _Resolver:
 
     def _expands(self, item: exp.Alias) -> bool:
         """Whether DuckDB may turn one aliased item into several columns."""
-        return isinstance(item.this, exp.Unnest) or item.this.name.lower() == "unnest" or "\\" in item.alias
+        return (
+            isinstance(item.this, exp.Unnest) or is_call(item.this, "unnest", "unlist") or "\\" in item.alias
+        )
 
     def _renamed(self, output: Output, alias: exp.Expr | None) -> Output:
         names = [part.this if isinstance(part, exp.ColumnDef) else part for part in _alias_columns(alias)]

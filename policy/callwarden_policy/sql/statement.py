@@ -4,30 +4,24 @@ import re
 from dataclasses import dataclass
 
 from sqlglot import exp
-from sqlglot.dialects.duckdb import DuckDB
-from sqlglot.dialects.postgres import Postgres
-from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from callwarden_policy.errors import Invalid
 from callwarden_policy.sql.allowlist import file_as_table, forbidden_function, judge, not_a_read
 from callwarden_policy.sql.builtins import FUNCTIONS, TYPES
-from callwarden_policy.sql.lexer import Lexed, lex, too_deep
+from callwarden_policy.sql.lexer import Lexed, lex
+from callwarden_policy.sql.parsing import EDGE, parse
 from callwarden_policy.sql.text import Dialect, fold, refusal, words
 
 QUERIES = (exp.Select, exp.SetOperation, exp.Subquery, exp.Values, exp.Pivot)
 
-_GRAMMARS = {"duckdb": DuckDB(), "postgres": Postgres()}
 _FIRST_WORDS = words("( from pivot pivot_longer pivot_wider select table unpivot values with")
-_OWN_SYNTAX = words("CAST EXTRACT NORMALIZE OVERLAY POSITION SUBSTRING TRIM TRY_CAST")
-_OWN_SYNTAX_IN = {"duckdb": _OWN_SYNTAX, "postgres": _OWN_SYNTAX | {"JSON_OBJECT", "JSON_VALUE"}}
-_HIDE = "\0"
 _BEFORE_A_TABLE = frozenset(
     {TokenType.FROM, TokenType.JOIN, TokenType.COMMA, TokenType.DOT, TokenType.ONLY, TokenType.TABLE}
 )
+_AFTER_A_KEY = (TokenType.COLON, TokenType.COLON_EQ)
 _SYNTAX_WORDS = words(
-    """at bernoulli by cast exclude extract group key materialized name nfc nfd nfkc nfkd nulls repeatable
-    reservoir sample second symmetric system try_cast varying zone"""
+    """at bernoulli by cast exclude extract group groups key lambda materialized name nfc nfd nfkc nfkd nulls
+    repeatable reservoir sample second symmetric system try_cast varying zone"""
 )
 
 
@@ -53,11 +47,8 @@ def parse_statement(sql: str, dialect: Dialect, scale: int = 1) -> Statement:
     first = re.match(r"\s*(\w+|.)", lexed.plain)
     if first and fold(first[1]) not in _FIRST_WORDS:
         raise not_a_read(first[1].upper())
-    tokens, tree = _parse(lexed, dialect)
-    nodes = list(tree.walk())
-    for node in nodes:
-        if isinstance(node, exp.Anonymous | exp.Identifier) and isinstance(node.this, str):
-            node.args["this"] = node.this.removesuffix(_HIDE)
+    tokens, nodes = parse(lexed, dialect)
+    tree = nodes[0]
     for node in nodes:
         judge(node, dialect)
     if not isinstance(tree, QUERIES):
@@ -67,60 +58,6 @@ def parse_statement(sql: str, dialect: Dialect, scale: int = 1) -> Statement:
     return Statement(dialect, lexed, tree, nodes, _reconcile(tokens, nodes, dialect))
 
 
-def _parse(lexed: Lexed, dialect: Dialect) -> tuple[list[Token], exp.Expr]:
-    grammar = _GRAMMARS[dialect]
-    try:
-        tokens = grammar.tokenize(lexed.plain)
-        _keep_names(tokens, dialect)
-        # The parser backtracks, exponentially on some nestings; the budget of nodes ends that.
-        (tree,) = grammar.parser(max_nodes=2000 + 10 * len(tokens)).parse(tokens, lexed.plain)
-    except RecursionError:
-        raise too_deep() from None
-    except Exception as error:  # On odd text sqlglot also raises errors that are not its own.
-        raise _syntax_error(error, lexed) from None
-    if tree is None:
-        raise _syntax_error(None, lexed)
-    return tokens, tree
-
-
-def _keep_names(tokens: list[Token], dialect: Dialect) -> None:
-    """Makes sqlglot parse calls as `Anonymous`, under their written names and with all their arguments.
-
-    Its typed nodes merge different functions, refuse argument lists that the engine accepts, and drop
-    arguments, which would then run unjudged.
-    """
-    own_parsers = _GRAMMARS[dialect].parser_class.FUNCTION_PARSERS
-    for token, following in zip(tokens, [*tokens[1:], tokens[0]], strict=True):
-        kind, upper = token.token_type, token.text.upper()
-        if kind == TokenType.R_PAREN:
-            token.comments = [exp.SQLGLOT_ANONYMOUS]
-        elif kind == TokenType.STRING:
-            continue
-        elif kind != TokenType.IDENTIFIER and not token.text.isascii():
-            # sqlglot finds keywords with str.upper, which turns a dotless i into I.
-            kind = token.token_type = TokenType.IDENTIFIER
-            token.text = fold(token.text)
-        if following.token_type == TokenType.L_PAREN and upper in own_parsers:
-            is_syntax = upper in _OWN_SYNTAX_IN[dialect] and kind != TokenType.IDENTIFIER
-            if not is_syntax and kind != TokenType.CHAR:
-                token.text += _HIDE
-
-
-def _syntax_error(error: Exception | None, lexed: Lexed) -> Invalid:
-    place = ""
-    if isinstance(error, ParseError) and error.errors:
-        detail = error.errors[0]
-        if detail["description"].startswith("Maximum number of AST nodes"):
-            return too_deep()
-        seen = (detail["start_context"] or "") + (detail["highlight"] or "")
-        if (start := lexed.plain.find(seen)) >= 0:
-            end = start + len(seen)
-            place = f" at the end of {lexed.text[max(0, end - 60) : end]!r}"
-    return refusal(
-        "syntax_error", f"The query could not be parsed{place}. Correct it, or write it more plainly."
-    )
-
-
 def _reconcile(tokens: list[Token], nodes: list[exp.Expr], dialect: Dialect) -> dict[int, int]:
     """Checks that the tree left out no token that could name a function or a table."""
     named = {node.meta.get("start") for node in nodes if isinstance(node, exp.Identifier | exp.Anonymous)}
@@ -128,8 +65,7 @@ def _reconcile(tokens: list[Token], nodes: list[exp.Expr], dialect: Dialect) -> 
         part.meta.get("start") for node in nodes if isinstance(node, exp.Table) for part in node.parts[:1]
     }
     table_keywords = {}
-    edge = Token(TokenType.SEMICOLON, ";")
-    for before, token, after in zip([edge, *tokens], tokens, [*tokens[1:], edge], strict=False):
+    for before, token, after in zip([EDGE, *tokens], tokens, [*tokens[1:], EDGE], strict=False):
         kind = token.token_type
         if kind == TokenType.STRING and token.start in tables:
             raise file_as_table(token.text)
@@ -139,8 +75,8 @@ def _reconcile(tokens: list[Token], nodes: list[exp.Expr], dialect: Dialect) -> 
             table_keywords[after.start] = token.start
         if kind not in (TokenType.VAR, TokenType.IDENTIFIER) or token.start in named:
             continue
-        name = fold(token.text.removesuffix(_HIDE))
-        if name in _SYNTAX_WORDS or name in TYPES[dialect]:
+        name = fold(token.text)
+        if name in _SYNTAX_WORDS or name in TYPES[dialect] or after.token_type in _AFTER_A_KEY:
             continue
         if after.token_type == TokenType.L_PAREN:
             if name not in FUNCTIONS[dialect]:

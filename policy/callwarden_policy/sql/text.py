@@ -58,6 +58,6 @@ def unknown(kind: Literal["table", "column", "type"], name: str, known: Iterable
     names = list(dict.fromkeys(known))
     suggestion = nearest(name, names)
     message = f"There is no {kind} {name[:200]!r}.{did_you_mean(suggestion)}"
-    if suggestion != name and fold(suggestion) == fold(name):
+    if fold(suggestion) == fold(name) and suggestion != fold(suggestion):
         message += " Put a name that has capitals in double quotes."
     return Invalid(Fault(f"unknown_{kind}", message, "sql", tuple(names[:_MAX_ACCEPTED]), suggestion))

@@ -84,9 +84,8 @@ def filter_condition(column: Column, rule: RowFilter) -> str:
 
 def conversions(column: Column, rule: RowFilter) -> list[str]:
     """Casts that must succeed beforehand: in a caller's query, a failing one would quote the rule's value."""
-    if column.type == "VARCHAR":
-        return []
-    return [f"CAST({text} AS {column.cast_type})" for text in _literals(column, rule) if text[0] == "'"]
+    texts = [literal for literal in _literals(column, rule) if literal.startswith("'")]
+    return [] if column.type == "VARCHAR" else [f"CAST({text} AS {column.cast_type})" for text in texts]
 
 
 def _literals(column: Column, rule: RowFilter) -> list[str]:

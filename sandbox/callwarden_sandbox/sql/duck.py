@@ -9,7 +9,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import duckdb
@@ -19,7 +19,7 @@ from callwarden_policy.errors import CallError
 from callwarden_policy.sql.lexer import Lexed
 from callwarden_policy.sql.text import fold, quote_name
 from callwarden_sandbox.sql import faults
-from callwarden_sandbox.sql.catalogue import Catalogue, Column
+from callwarden_sandbox.sql.catalogue import Catalogue, Column, Relation
 from callwarden_sandbox.sql.column_types import INTEGERS, ColumnType, parse_type
 from callwarden_sandbox.sql.conditions import quote_text
 from callwarden_sandbox.sql.encoding import encode_table
@@ -153,7 +153,20 @@ class DuckEngine:
             f"FROM duckdb_columns() {ours} ORDER BY column_index"
         ):
             relations[oid].columns.append(Column(name, _type_name(kind), kind, comment, formula))
+        for relation in relations.values():
+            if relation.definition is not None:
+                self._rebind(relation)
         return catalogue
+
+    def _rebind(self, view: Relation) -> None:
+        """A view's stored columns go stale when a table changes, and a mask would then hit the wrong one."""
+        comments = {column.name: column.comment for column in view.columns}
+        with suppress(duckdb.Error):  # A broken view fails again in `install`, which hides it.
+            shape = self._connection.sql(f"FROM {self.source_prefix}{view.sql_name}")
+            view.columns = [
+                Column(name, _type_name(str(kind)), str(kind), comments.get(name))
+                for name, kind in zip(shape.columns, shape.types, strict=True)
+            ]
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:

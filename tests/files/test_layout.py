@@ -40,6 +40,8 @@ REFUSED = {
     "comma in the only column": ("name\nAnn\nSECRET, John\nBo\n", 3, "header_row"),
     "decimal commas in the only column": ("price\n1,5\n2,5\n", 2, "header_row"),
     "units": (UNITS, 2, "data_row"),
+    "rule": ("a,b\n---,-\nx,y\n", 2, "data_row"),
+    "one unit": ("name,weight\n,kg\nx,1\n", 2, "data_row"),
     "second header": ("a,b\nnet,SECRET\n1,2\n", 2, "data_row"),
     "total": (CLEAN + "Total,SECRET,5.5\n", 4, "footer_rows to 1"),
     "total and note": (CLEAN + ",Total:,5.5\nSECRET\n", 4, "footer_rows to 2"),

@@ -119,9 +119,11 @@ def _check_first_row(data: list[Row], origin: Origin) -> None:
         present = [cell for cell in rest if cell and cell.lower() not in MISSING]
         if first and first.lower() not in MISSING and present and all(map(_is_value, present)):
             labels.append(first)
-    if len(labels) > 1 or any(map(_UNIT.fullmatch, labels)):
+    mostly_empty = _count(data[0][1]) * 2 <= _count(data[1][1])
+    only_dashes = len(data[0][1]) > 1 and not "".join(data[0][1]).strip("-")
+    if only_dashes or len(labels) > 1 or (labels and (mostly_empty or _UNIT.fullmatch(labels[0]))):
         raise origin.problem(
-            "this row has text above numbers or dates, like units or a second header. "
+            "this row looks like units or a second header, not like the data below it. "
             "Set {options}.data_row to the first row of data, and header_row to the row of the names.",
             row=data[0][0],
             value=data[0][1],

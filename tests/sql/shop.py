@@ -8,7 +8,8 @@ from callwarden_policy.errors import CallError
 SHOP = """
 CREATE TABLE customers (id INTEGER PRIMARY KEY, tenant VARCHAR, name VARCHAR, card VARCHAR, region VARCHAR);
 CREATE TABLE orders (
-    id INTEGER PRIMARY KEY, tenant VARCHAR, customer_id INTEGER, total DECIMAL(10, 2), placed DATE, note VARCHAR
+    id INTEGER PRIMARY KEY, tenant VARCHAR, customer_id INTEGER,
+    total DECIMAL(10, 2), placed DATE, note VARCHAR
 );
 CREATE TABLE lines (id INTEGER, order_id INTEGER, sku VARCHAR, qty INTEGER);
 CREATE TABLE parcels (line_id INTEGER, code VARCHAR);

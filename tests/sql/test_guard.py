@@ -48,6 +48,7 @@ BOTH = [
     ("", "syntax_error"),
     ("-- nothing\n;", "syntax_error"),
     ("SELECT FROM WHERE", "syntax_error"),
+    ("WITH a AS (1 AS x) SELECT x FROM a", "syntax_error"),
     ("SELECT 'open", "syntax_error"),
     ("SELECT 1 /* /* */", "syntax_error"),
     ("SELECT (1", "syntax_error"),

@@ -117,7 +117,7 @@ def test_a_lost_connection_is_retryable(writable):
         "SELECT (ARRAY['search_path'])[1].current_setting",
         "SELECT f.current_setting FROM unnest(ARRAY['search_path']) f",
         "SELECT lower.current_setting FROM lower('search_path')",
-        "SELECT (SELECT btrim.current_setting FROM LATERAL trim('a')) FROM (SELECT 1 AS current_setting) btrim",
+        "SELECT (SELECT btrim.current_setting FROM LATERAL trim('a')) FROM (SELECT 1 current_setting) btrim",
         "SELECT upper(f -> f.current_setting) FROM unnest(ARRAY['search_path']) f",
         "SELECT ('orders'::text).regclass",
     ],
@@ -201,7 +201,7 @@ def test_the_sources_own_types(make_source):
         "postgres",
         """
         CREATE TYPE mood AS ENUM ('ok'); CREATE DOMAIN price AS numeric(5, 2) NOT NULL;
-        CREATE TABLE "Mixed" ("Id" int, m mood[], p price, ps price[], c char(2), b varbit(3), i interval day);
+        CREATE TABLE "Mixed" (id int, m mood[], p price, ps price[], c char(2), b varbit(3), i interval day);
         INSERT INTO "Mixed" VALUES (1, '{ok}', 1, '{2}', 'a', '1', '1 day')
         """,
     )

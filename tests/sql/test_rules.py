@@ -6,8 +6,8 @@ import pytest
 
 from callwarden_policy.data_rules import Parent, Tenancy
 from callwarden_policy.errors import CallError, Failed
+from tests.sql.accepted import ACCEPTED
 from tests.sql.shop import ACME, SHOP, error, keep, mask, names, rows, rules, table
-from tests.sql.test_accepted import ACCEPTED
 
 STRICT = rules(ACME, mask("customers", "card", "last4"), mask("*", "region", "deny"))
 

@@ -8,8 +8,8 @@ import pytest
 
 from callwarden_policy.errors import CallError, Invalid
 from callwarden_policy.sql.text import quote_name
+from tests.sql.accepted import ACCEPTED
 from tests.sql.shop import ACME, by_dialect, error, mask, rows, rules, table
-from tests.sql.test_accepted import ACCEPTED
 
 CUSTOMERS = "card id name region tenant"
 TOUCHED = by_dialect(
@@ -122,6 +122,7 @@ def test_repairable_errors(session, sql, code, nearest):
         ("id NOT IN :v", [10, 11], [12, 13]),
         ("id NOT IN (:v)", [10, None], []),
         ("id <> ALL(:v)", [10, 11], [12, 13]),
+        ("total > ALL(:v)", [7.25, 5], [10, 12]),
         ("id IN (:v, 13)", 10, [10, 13]),
         ("id IN (SELECT unnest(:v::int[]))", [10], [10]),
     ],

@@ -104,6 +104,8 @@ def judge(node: exp.Expr, dialect: Dialect) -> None:
     elif isinstance(node, exp.CTE):
         # Were the engine to scope this name differently, it must find nothing better than a protected table.
         _judge_table_name("", node.alias)
+        if not isinstance(node.this, exp.Query | exp.Values | exp.Pivot | exp.DML | exp.DDL):
+            raise refusal("syntax_error", f"The body of WITH {node.alias[:100]} must be a SELECT.")
     elif isinstance(node, exp.DataType):
         name = source_type(node, dialect)
         if name and (re.match(r"_?(reg|aclitem)", name[-1]) or _SYSTEM_NAME.match(name[0])):

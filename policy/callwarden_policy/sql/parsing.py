@@ -3,6 +3,7 @@
 The tokens are adjusted on the way. That changes only what is judged, never what runs.
 """
 
+import logging
 from itertools import pairwise
 
 from sqlglot import exp
@@ -14,6 +15,9 @@ from sqlglot.tokenizer_core import Token, TokenType
 from callwarden_policy.errors import Invalid
 from callwarden_policy.sql.lexer import Lexed, too_deep
 from callwarden_policy.sql.text import Dialect, fold, refusal, words
+
+# Its warnings quote the query, which may hold sensitive values.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 EDGE = Token(TokenType.SEMICOLON, ";")
 """Stands before the first token and after the last."""
@@ -125,8 +129,8 @@ def _keep_calls_anonymous(tokens: list[Token], dialect: Dialect) -> None:
         if token.token_type == TokenType.R_PAREN:
             token.comments = [exp.SQLGLOT_ANONYMOUS]
         elif token.token_type == TokenType.L_PAREN and (name := before.text.upper()) in own_parsers:
-            if name not in _OWN_SYNTAX_IN[dialect] or before.token_type == TokenType.IDENTIFIER:
-                before.text += _DISGUISE
+            is_syntax = name in _OWN_SYNTAX_IN[dialect] and before.token_type != TokenType.IDENTIFIER
+            before.text += "" if is_syntax else _DISGUISE
 
 
 def _syntax_error(error: Exception | None, lexed: Lexed) -> Invalid:

@@ -19,6 +19,10 @@ def resolve(statement: Statement, schema: Schema) -> list[TableUse]:
         resolver.query(statement.tree, Scope(None, {}, settled=True))
     except RecursionError:
         raise too_deep() from None
+    except (AttributeError, KeyError) as error:  # sqlglot is lenient, and builds odd trees from bad syntax.
+        raise refusal(
+            "syntax_error", "The query is malformed. Correct it, or write it more plainly."
+        ) from error
     resolver.columns.finish(resolver.sources)
     for node in statement.nodes:
         if isinstance(node, exp.Table) and id(node) not in resolver.seen:

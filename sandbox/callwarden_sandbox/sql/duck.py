@@ -60,11 +60,12 @@ class DuckEngine:
         )
         try:
             self._attach(path)
-            # In this order: nothing can be attached or set afterwards.
+            # The last two come last: nothing can be attached or set after them. A small streaming buffer
+            # keeps the engine from computing many rows beyond the cap.
             self._execute(
                 f"SET max_temp_directory_size = '{spill_mb}MiB'; SET TimeZone = 'UTC';"
                 "SET Calendar = 'gregorian'; SET lambda_syntax = 'ENABLE_SINGLE_ARROW';"
-                "SET enable_progress_bar = false;"
+                "SET enable_progress_bar = false; SET max_streaming_buffer_size = '1MiB';"
                 "SET enable_external_access = false; SET lock_configuration = true"
             )
             self._catalogue = self._read_catalogue()

@@ -214,6 +214,8 @@ def _adapted(value: Any) -> Any:
     if type(value) is float:
         return Decimal(repr(value))
     if isinstance(value, list | tuple):
+        if any(type(item) is float for item in value):  # The driver refuses a mix such as [1.5, 2].
+            return [Decimal(repr(item)) if type(item) in (int, float) else item for item in value]
         return [_adapted(item) if isinstance(item, dict | list) else item for item in value]
     return Jsonb(value) if isinstance(value, dict) else value
 

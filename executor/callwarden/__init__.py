@@ -1,0 +1,47 @@
+"""Callwarden: governed tool execution for AI agents. This root is the client."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from callwarden.client import (
+        Artifact,
+        AsyncClient,
+        CallwardenError,
+        Client,
+        DeadlineExceeded,
+        Error,
+        Fault,
+        NotFound,
+        Overloaded,
+        Result,
+        Tls,
+        ToolInfo,
+        Unauthenticated,
+        Unavailable,
+    )
+
+__all__ = [
+    "Artifact",
+    "AsyncClient",
+    "CallwardenError",
+    "Client",
+    "DeadlineExceeded",
+    "Error",
+    "Fault",
+    "NotFound",
+    "Overloaded",
+    "Result",
+    "Tls",
+    "ToolInfo",
+    "Unauthenticated",
+    "Unavailable",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports gRPC on first use, so that commands without it start quickly."""
+    if name not in __all__:
+        raise AttributeError(name)
+    from callwarden import client
+
+    return getattr(client, name)

@@ -25,7 +25,8 @@ class Reason(_Answer):
 
 
 type _Reasons = tuple[
-    Annotated[Reason, BeforeValidator(lambda given: {"message": given} if isinstance(given, str) else given)], ...
+    Annotated[Reason, BeforeValidator(lambda given: {"message": given} if isinstance(given, str) else given)],
+    ...,
 ]
 
 
@@ -33,6 +34,10 @@ class Obligations(_Answer):
     limits: tuple[dict[str, JsonValue], ...] = ()
     row_filters: tuple[RowFilter, ...] = ()
     masks: tuple[Mask, ...] = ()
+
+    @property
+    def data_rules(self) -> tuple[RowFilter | Mask, ...]:
+        return (*self.row_filters, *self.masks)
 
 
 class ApprovalNeeded(_Answer):

@@ -21,7 +21,9 @@ class Bundle:
 
     @classmethod
     def read(cls, workspace_rules: Path) -> Self:
-        defaults = {DEFAULTS + name: text for name, text in _read(_DEFAULT_RULES).items() if not is_test(name)}
+        defaults = {
+            DEFAULTS + name: text for name, text in _read(_DEFAULT_RULES).items() if not is_test(name)
+        }
         return cls(defaults | _read(workspace_rules))
 
     @cached_property

@@ -37,7 +37,11 @@ def check(opa: Path, bundle: Bundle, arguments: Mapping[str, Any] | None) -> int
 
         def run(*words: str) -> Any:
             done = subprocess.run(
-                [opa, *words, "--format", "json"], cwd=folder, capture_output=True, text=True, timeout=_SECONDS
+                [opa, *words, "--format", "json"],
+                cwd=folder,
+                capture_output=True,
+                text=True,
+                timeout=_SECONDS,
             )
             try:
                 return json.loads(done.stdout or done.stderr or "{}")

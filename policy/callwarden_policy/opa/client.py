@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 5
 _STRICT = {"strict-builtin-errors": "true"}  # Otherwise a failing built-in is undefined, which drops a deny.
-_NOBODY = {"tenant": "", "subject": "", "end_user": None, "roles": [], "attributes": {}}
+_NOBODY: dict[str, Any] = {"tenant": "", "subject": "", "end_user": None, "roles": [], "attributes": {}}
 
 
 class PolicyError(Failed):
@@ -25,9 +25,13 @@ class PolicyError(Failed):
 
     def __init__(self, detail: str, *, unavailable: bool = False) -> None:
         fault = (
-            Fault("policy_unavailable", "The policy engine did not answer, so nothing ran. Try again shortly.")
+            Fault(
+                "policy_unavailable", "The policy engine did not answer, so nothing ran. Try again shortly."
+            )
             if unavailable
-            else Fault("policy_error", "The policy could not judge this call, so nothing ran. Tell the operator.")
+            else Fault(
+                "policy_error", "The policy could not judge this call, so nothing ran. Tell the operator."
+            )
         )
         super().__init__(fault, retryable=unavailable)
         self.detail = detail
@@ -53,7 +57,9 @@ async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
         return
     try:  # Only the places: the messages quote argument values.
         errors = (await response.json())["errors"]
-        places = [f"{error['code']} at {error['location']['file']}:{error['location']['row']}" for error in errors]
+        places = [
+            f"{error['code']} at {error['location']['file']}:{error['location']['row']}" for error in errors
+        ]
     except (aiohttp.ClientError, ValueError, KeyError, TypeError):
         places = []
     raise PolicyError(f"OPA answered HTTP {response.status}. {'; '.join(places)}".strip())
@@ -61,12 +67,19 @@ async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
 
 class OpaClient:
     def __init__(
-        self, url: str, package: str = "callwarden", *, token: str | None = None, unix_socket: str | None = None
+        self,
+        url: str,
+        package: str = "callwarden",
+        *,
+        token: str | None = None,
+        unix_socket: str | None = None,
     ) -> None:
         parts = urlsplit(url)
         self.pending = 0
         self._package = package
-        self._transport = _Transport(ssl=parts.scheme == "https", token=token, retries=0, timeout=TIMEOUT_SECONDS)
+        self._transport = _Transport(  # type: ignore[no-untyped-call]
+            ssl=parts.scheme == "https", token=token, retries=0, timeout=TIMEOUT_SECONDS
+        )
         self._transport.root_url = f"{url.rstrip('/')}/v1"
         self._transport.connect(unix_socket)
 

@@ -56,7 +56,7 @@ class Policy:
     async def supervise(self) -> None:
         raise NotImplementedError
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         raise NotImplementedError
 
 
@@ -103,7 +103,7 @@ class ManagedPolicy(Policy):
                         self.outage = str(error)
                         await asyncio.sleep(_RETRY_SECONDS)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         if self._server:
             await self._server.close()
 
@@ -136,5 +136,5 @@ class ExternalPolicy(Policy):
             cure = "" if error.retryable else ". It must serve the output of `callwarden policy bundle`"
             self.outage = f"{self._url}: {error.detail}{cure}"
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._connected().close()

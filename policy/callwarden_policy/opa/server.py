@@ -17,8 +17,17 @@ log = logging.getLogger(__name__)
 
 _START_SECONDS = 30
 # PR_SET_PDEATHSIG, so that OPA ends with the service even if that is killed.
-_DIE_WITH_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
-_OPTIONS = ("--server", "--addr=unix://opa.sock", "--log-level=error", "--skip-version-check", "--bundle", "rego")
+_DIE_WITH_PARENT = (
+    "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+)
+_OPTIONS = (
+    "--server",
+    "--addr=unix://opa.sock",
+    "--log-level=error",
+    "--skip-version-check",
+    "--bundle",
+    "rego",
+)
 
 
 class OpaServer:
@@ -54,7 +63,9 @@ class OpaServer:
                 if not error.retryable:
                     raise SetupError(error.detail) from error
             await asyncio.sleep(0.01)
-        raise SetupError(f"OPA did not start: {(self._folder / 'opa.log').read_text(errors='replace')[-2000:]}")
+        raise SetupError(
+            f"OPA did not start: {(self._folder / 'opa.log').read_text(errors='replace')[-2000:]}"
+        )
 
     async def close(self) -> None:
         """Lets the decisions that were already asked finish."""

@@ -20,10 +20,7 @@ def find(bundle: Bundle, modules: Mapping[str, _Node], schema: _Node) -> list[st
     known = _documents(bundle, modules)
     own = {name: modules[name] for name in bundle.workspace_modules if not is_test(name)}
     used = {
-        path
-        for module in own.values()
-        for rule in module.get("rules", [])
-        for path in _uses(rule, module)
+        path for module in own.values() for rule in module.get("rules", []) for path in _uses(rule, module)
     }
     return [
         f"rego/{name}:{node['location']['row']}: {fault}"
@@ -57,7 +54,10 @@ def _undefined(module: _Node, known: _Node) -> Iterator[tuple[_Node, str]]:
             if not isinstance(level, Mapping):
                 break
             if step not in level:
-                hint = did_you_mean(nearest(step, map(str, level))) or " Data files are named data.json or data.yaml."
+                hint = (
+                    did_you_mean(nearest(step, map(str, level)))
+                    or " Data files are named data.json or data.yaml."
+                )
                 yield term["value"][0], f"{'.'.join(path[: depth + 1])} is not defined.{hint}"
                 break
             level = level[step]

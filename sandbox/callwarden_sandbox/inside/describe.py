@@ -18,7 +18,15 @@ try:
 except ImportError as missing:
     raise ImportError(f"install pydantic 2 in this file's virtual environment ({missing})") from missing
 
-_RUNS_CODE = {"default_factory", "function", "post_init", "strip_whitespace", "to_lower", "to_upper"}
+_RUNS_CODE = {
+    "choices",
+    "default_factory",
+    "function",
+    "post_init",
+    "strip_whitespace",
+    "to_lower",
+    "to_upper",
+}
 
 
 class _ForModels(GenerateJsonSchema):
@@ -78,7 +86,7 @@ def _describe(attribute: str, declared: Tool[..., Any]) -> dict[str, Any]:
     return {
         "function": attribute,
         "line": line,
-        "prepares": bool(declared.rules) or any(_validators(adapter.core_schema)),
+        "prepares": bool(declared.rules) or (not signature.plain and any(_validators(adapter.core_schema))),
         "declaration": {
             "name": function.__name__,
             "description": (docstring.description or "").strip(),

@@ -24,8 +24,8 @@ class Signature:
         self.context = next((name for name, hint in self.hints.items() if hint is Context), None)
         self.hints.pop(self.context or "", None)
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        plain = all(map(_is_json, self.hints.values())) and all(type(d) in _JSON_TYPES for d in defaults)
-        self._converter = None if plain else self.adapter()
+        self.plain = all(map(_is_json, self.hints.values())) and all(type(d) in _JSON_TYPES for d in defaults)
+        self._converter = None if self.plain else self.adapter()
 
     def convert(self, arguments: bytes) -> dict[str, Any]:
         """The host has checked `arguments` against the schema, so JSON types need no second look."""
@@ -53,7 +53,7 @@ class Signature:
                 parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=self.hints[name]))
         collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         collect.__annotations__ = self.hints
-        return TypeAdapter(collect)
+        return TypeAdapter(collect)  # type: ignore[arg-type]
 
 
 def _is_json(hint: Any) -> bool:

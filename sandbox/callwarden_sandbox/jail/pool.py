@@ -30,10 +30,8 @@ class _Session(NamedTuple):
 
 
 class Sandbox:
-    def __init__(self, launcher: Launcher, private: Path) -> None:
-        """`private` is a folder that no jail may see."""
+    def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
-        self._private = private.resolve()
         self._templates: dict[Image, Template] = {}
         self._sessions: list[_Session] = []
         self._closing: set[asyncio.Task[None]] = set()
@@ -48,7 +46,9 @@ class Sandbox:
             template, worker = await self._worker(image, shape, key if session else None)
         except (SetupError, OSError) as error:
             log.error("No jail for %s: %s", image.runner, error)
-            message = "The sandbox could not start, so nothing ran. Try again; if it lasts, tell the operator."
+            message = (
+                "The sandbox could not start, so nothing ran. Try again; if it lasts, tell the operator."
+            )
             raise Failed(Fault("sandbox_unavailable", message), retryable=True) from error
         reusable = False
         try:
@@ -116,7 +116,7 @@ class Sandbox:
 
     def _start(self, image: Image) -> Template:
         for mount in profile.shared_mounts(image.interpreter):
-            if self._private.is_relative_to(os.path.realpath(mount.source)):
+            if self._launcher.folder.resolve().is_relative_to(os.path.realpath(mount.source)):
                 raise SetupError(f"every jail can read {mount.source}, so move the workspace out of it")
         return Template(image, self._launcher)
 
@@ -139,7 +139,7 @@ class Sandbox:
                 if stale or rank >= _MAX_IDLE_TEMPLATES or not template.is_alive():
                     self._stop(self._templates.pop(image))
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._reaper.cancel()
         while self._sessions:
             self._sessions.pop().worker.close()

@@ -53,7 +53,10 @@ def cure(failure: str, nsjail: Path, root: Path = Path("/")) -> str:
         return _SYSCTL.format(name="kernel.unprivileged_userns_clone", value=1)
     if "execve" in failure or "No module named" in failure:
         return _UNREADABLE
-    if any((root / marker).exists() for marker in (".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io")):
+    if any(
+        (root / marker).exists()
+        for marker in (".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io")
+    ):
         return f"{_CONTAINER}\n\nOn the host: {apparmor}"
     if setting("proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
         return apparmor

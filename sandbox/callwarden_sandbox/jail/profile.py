@@ -14,7 +14,15 @@ from callwarden_sandbox.jail.image import Image, Interpreter, Mount
 JAIL_ID = 1000
 NOBODY = 65534
 
-_SYSTEM = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share", "/usr/local/bin", "/usr/local/lib")
+_SYSTEM = (
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/usr/share",
+    "/usr/local/bin",
+    "/usr/local/lib",
+)
 _OWN_PACKAGES = ("callwarden_sandbox", "callwarden_policy")
 _SCHEMA_PACKAGES = (
     "pydantic",
@@ -33,7 +41,11 @@ _LINKS = {
     "/dev/stderr": "/proc/self/fd/2",
 }
 # A shared mapping of the real /dev/zero is memory that no sample sees. /dev/full reads as zeros too.
-_DEVICES = (Mount("/dev/null", "/dev/null"), Mount("/dev/urandom", "/dev/urandom"), Mount("/dev/full", "/dev/zero"))
+_DEVICES = (
+    Mount("/dev/null", "/dev/null"),
+    Mount("/dev/urandom", "/dev/urandom"),
+    Mount("/dev/full", "/dev/zero"),
+)
 
 
 def host_id() -> int:
@@ -113,7 +125,9 @@ def configuration(image: Image, etc: Path, disk: Path | None) -> NsJailConfig:
         gidmap=_id_map(os.getegid()),
         mount=mounts,
         seccomp_string=[seccomp.policy()],
-        exec_bin=Exe(path=python, arg=["-S", "-m", "callwarden_sandbox.inside.template", image.runner, image.settings]),
+        exec_bin=Exe(
+            path=python, arg=["-S", "-m", "callwarden_sandbox.inside.template", image.runner, image.settings]
+        ),
     )
 
 

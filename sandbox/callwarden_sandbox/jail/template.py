@@ -62,14 +62,16 @@ class Template:
         self._disk = _folder_for_jail(self._folder) if image.disk else None
         self._spares: dict[Shape, deque[asyncio.Task[Worker]]] = {}
         configuration = self._folder / "nsjail.cfg"
-        configuration.write_text(to_textproto(profile.configuration(image, launcher.folder / "etc", self._disk)))
+        configuration.write_text(
+            to_textproto(profile.configuration(image, launcher.folder / "etc", self._disk))
+        )
         self._control, template_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.setblocking(False)
         # subprocess.Popen starts it by vfork and exec. The event loop would fork, which gRPC does not survive.
         with template_end, open(self._folder / "nsjail.log", "wb") as log:
             self._process = subprocess.Popen(
                 [launcher.nsjail, "--config", configuration],
-                stdin=template_end,
+                stdin=template_end.fileno(),
                 stdout=log,
                 stderr=log,
                 env=launcher.environment,
@@ -113,7 +115,11 @@ class Template:
     async def _fork(self, shape: Shape) -> Worker:
         pid = await asyncio.shield(self._pid)
         worker = Worker(_folder_for_jail(self._disk) if self._disk else None)
-        order = {**shape._asdict(), "disk": worker.disk and worker.disk.name, "route": bool(self._image.route)}
+        order = {
+            **shape._asdict(),
+            "disk": worker.disk and worker.disk.name,
+            "route": bool(self._image.route),
+        }
         try:
             try:
                 socket.send_fds(self._control, [to_json(order)], worker.worker_ends)

@@ -70,7 +70,9 @@ class Worker:
             except BlockingIOError:
                 await self._readable()
         extras = {kind: data for _, kind, data in ancillary}
-        listeners = [socket.socket(fileno=n) for n in memoryview(extras.get(socket.SCM_RIGHTS, b"")).cast("i")]
+        listeners = [
+            socket.socket(fileno=n) for n in memoryview(extras.get(socket.SCM_RIGHTS, b"")).cast("i")
+        ]
         if not greeting:
             raise SetupError(f"a worker could not confine itself: {self._streams[1].take()}")
         pid = _CREDENTIALS.unpack(extras[socket.SCM_CREDENTIALS])[0]
@@ -154,7 +156,7 @@ class Worker:
 
     async def _readable(self) -> None:
         ready, descriptor = self._loop.create_future(), self._channel.fileno()
-        self._loop.add_reader(descriptor, lambda: ready.done() or ready.set_result(None))
+        self._loop.add_reader(descriptor, lambda: None if ready.done() else ready.set_result(None))
         try:
             await ready
         finally:
@@ -176,7 +178,9 @@ class Worker:
         async def watch() -> None:
             while True:
                 began = time.monotonic()
-                if code := await self._loop.run_in_executor(_samplers, self._meter.sample, job.usage, job.limits):
+                if code := await self._loop.run_in_executor(
+                    _samplers, self._meter.sample, job.usage, job.limits
+                ):
                     return stop(code)
                 # A large tree is sampled less often, so that watching it costs a fifth of a core at most.
                 await asyncio.sleep(min(max(SAMPLE_SECONDS, (time.monotonic() - began) * 4), 0.1))

@@ -1,0 +1,7 @@
+from callwarden_sandbox import tool
+
+
+@tool(risk="read", limits={"cpu_seconds": 1})
+def count_primes(below: int) -> int:
+    """Count the prime numbers below a number, slowly."""
+    return sum(all(n % d for d in range(2, int(n**0.5) + 1)) for n in range(2, below))

@@ -1,0 +1,1 @@
+"""Hash chains of every decision and outcome."""

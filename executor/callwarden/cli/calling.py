@@ -1,0 +1,113 @@
+"""The commands that talk to a running service."""
+
+import contextlib
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from callwarden.addresses import DEFAULT_GRPC
+from callwarden.cli.common import json_option, print_json, print_rows
+
+if TYPE_CHECKING:
+    from callwarden.client import Client
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """The key comes from CALLWARDEN_API_KEY alone, since other users can read a command line."""
+
+    @click.option("--address", envvar="CALLWARDEN_ADDRESS", default=DEFAULT_GRPC, show_envvar=True)
+    @click.option("--end-user", help="Who the key acts for.")
+    @click.option("--ca", type=_FILE, envvar="CALLWARDEN_CA", help="Use TLS, and trust this authority.")
+    @click.option(
+        "--certificate", type=_FILE, envvar="CALLWARDEN_CERTIFICATE", help="The client's, for mTLS."
+    )
+    @click.option("--key", type=_FILE, envvar="CALLWARDEN_CERTIFICATE_KEY", help="That certificate's key.")
+    @click.option("--plaintext", is_flag=True, help="No TLS, even if the address is not loopback.")
+    @functools.wraps(command)
+    def connected(
+        address: str,
+        end_user: str | None,
+        ca: Path | None,
+        certificate: Path | None,
+        key: Path | None,
+        plaintext: bool,
+        **rest: Any,
+    ) -> None:
+        from callwarden.client import CallwardenError, Client, Tls, Unauthenticated, Unavailable
+
+        tls = False if plaintext else Tls(ca, certificate, key) if ca or certificate else None
+        try:
+            with contextlib.closing(Client(address, tls=tls, end_user=end_user)) as client:
+                command(client, **rest)
+        except CallwardenError as error:
+            hints = {
+                Unauthenticated: "The key is read from CALLWARDEN_API_KEY.",
+                Unavailable: f"Is the service ready on {address}?",
+            }
+            raise click.ClickException(f"{error}\n{hints.get(type(error), '')}".strip()) from error
+
+    return connected
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", default="{}")
+@click.option("--check", is_flag=True, help="Only say what would be decided.")
+@click.option("--idempotency-key")
+@click.option("--run", "run_id", default="")
+@click.option("--max-output-bytes", type=click.IntRange(1000, 3_000_000))
+@click.option("--timeout", type=float, help="Seconds.")
+@_with_client
+def call(
+    client: "Client", tool: str, arguments: str, check: bool, timeout: float | None, **options: Any
+) -> None:
+    """Call TOOL with JSON ARGUMENTS (- reads standard input). Exits with 1 unless the status is ok."""
+    text = sys.stdin.read() if arguments == "-" else arguments
+    if check:
+        result = client.check(tool, text, run_id=options["run_id"], timeout=timeout)
+    else:
+        result = client.call(tool, text, timeout=timeout, **options)
+    print_json(
+        {
+            name: value
+            for name, value in dataclasses.asdict(result).items()
+            if value or (name == "output" and value is not None)
+        }
+    )
+    sys.exit(result.status != "ok")
+
+
+@click.group()
+def tools() -> None:
+    """See the tools."""
+
+
+@tools.command("list")
+@json_option
+@_with_client
+def list_tools(client: "Client", as_json: bool) -> None:
+    """List the tools that this key may use."""
+    rows = [dataclasses.asdict(tool) for tool in client.list_tools()]
+    summaries = [row | {"description": row["description"].partition("\n")[0]} for row in rows]
+    print_rows(rows if as_json else summaries, ("name", "risk", "description"), as_json)
+
+
+@click.command()
+@click.argument("artifact_id")
+@click.argument("target", type=click.File("wb"))
+@_with_client
+def download(client: "Client", artifact_id: str, target: IO[bytes]) -> None:
+    """Save an artifact as TARGET (- writes standard output)."""
+    for piece in client.download(artifact_id):
+        target.write(piece)
+    target.flush()
+
+
+COMMANDS = (call, tools, download)

@@ -1,0 +1,1 @@
+"""Sources, and the queries that run on them in the jail."""

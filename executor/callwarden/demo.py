@@ -1,0 +1,89 @@
+"""The demo: a real service on the example workspace, and real gRPC calls to it."""
+
+import contextlib
+import json
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from callwarden.audit.journal import Journal
+from callwarden.cli import audit
+from callwarden.cli.common import print_rows
+from callwarden.client import Client, Result
+from callwarden.identity import keys
+from callwarden.launch import launched
+from callwarden.store.store import Store
+from callwarden.workspace.example import write_example
+from callwarden.workspace.layout import Workspace
+
+_STEPS: tuple[tuple[str, str, str, dict[str, Any], str], ...] = (
+    ("An allowed query, run read-only in a jail", "acme", "orders_of_customer", {"customer": "C001"}, "ok"),
+    (
+        "A mistake that the model can repair",
+        "acme",
+        "orders_of_customer",
+        {"custmer": "C001", "status": "shiped"},
+        "invalid",
+    ),
+    ("The repaired call", "acme", "orders_of_customer", {"customer": "C001", "status": "shipped"}, "ok"),
+    ("Another tenant asks for the same data", "globex", "orders_of_customer", {"customer": "C001"}, "denied"),
+    ("SQL that does more than read", "acme", "run_sql", {"sql": "DELETE FROM orders"}, "invalid"),
+    (
+        "A refund waits for a person",
+        "acme",
+        "refund_order",
+        {"order_id": "A1001", "amount": 20},
+        "pending_approval",
+    ),
+    ("A runaway tool is stopped at its limit", "acme", "count_primes", {"below": 10**12}, "failed"),
+    ("The next call works", "acme", "count_primes", {"below": 100}, "ok"),
+)
+_COLOURS = {"ok": "green", "pending_approval": "yellow"}
+
+
+def run_demo(keep: Path | None) -> None:
+    with contextlib.ExitStack() as stack:
+        root = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="callwarden-demo-")))
+        write_example(root)
+        workspace = Workspace(root)
+        with contextlib.closing(Store(workspace.state, "cli")) as store:
+            made = {
+                tenant: keys.create(Journal(store), tenant, "bot", ["agent"]) for tenant in ("acme", "globex")
+            }
+        service = stack.enter_context(launched(root))
+        click.echo(f"Callwarden serves the example shop on {service.grpc}, with OPA and nsjail.")
+
+        for number, (title, tenant, tool, arguments, expected) in enumerate(_STEPS, 1):
+            click.secho(f"\n{number}. {title}", bold=True)
+            click.echo(f"{tenant}> {tool} {json.dumps(arguments)}")
+            with Client(service.grpc, api_key=made[tenant]) as client:
+                began = time.perf_counter()
+                result = client.call(tool, arguments)
+                _show(result, time.perf_counter() - began)
+            if result.status != expected:
+                raise click.ClickException(
+                    f"This step should have ended as {expected}. Run: callwarden doctor"
+                )
+
+        click.secho(f"\n{len(_STEPS) + 1}. The audit trail", bold=True)
+        context = click.get_current_context()
+        context.invoke(audit.list_records, workspace=workspace)
+        context.invoke(audit.verify, workspace=workspace)
+    click.echo("\nMake a workspace of your own with: callwarden init DIR")
+
+
+def _show(result: Result, seconds: float) -> None:
+    click.echo(
+        f"{click.style(result.status, fg=_COLOURS.get(result.status, 'red'))} in {seconds * 1000:.0f} ms"
+    )
+    if result.error:
+        for fault in result.error.faults:
+            click.echo(f"  {fault.code}: {fault.message}")
+    elif isinstance(result.output, dict):
+        names = [column["name"] for column in result.output["columns"]]
+        print_rows((dict(zip(names, row, strict=True)) for row in result.output["rows"]), names)
+    else:
+        click.echo(f"  {result.output}")

@@ -1,0 +1,111 @@
+"""Checks a machine, and a workspace, without serving."""
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from pydantic_core import from_json
+
+from callwarden import programs
+from callwarden.data.locations import Locator
+from callwarden.data.reader import Reader, rules_for, touched_cache
+from callwarden.identity.caller import Caller
+from callwarden.jails import proven_sandbox
+from callwarden.registry.catalogue import Catalogue
+from callwarden.registry.reloader import Reloader
+from callwarden.registry.tool import SqlAction
+from callwarden.store.database import exclusively
+from callwarden.workspace.layout import Workspace
+from callwarden_policy.errors import CallError, SetupError
+from callwarden_policy.opa.bundle import Bundle
+from callwarden_sandbox.jail.pool import Sandbox
+from callwarden_sandbox.jail.profile import host_id
+from callwarden_sandbox.jail.usage import Usage
+from callwarden_sandbox.limits import Limits
+
+
+async def examine(workspace: Workspace | None, say: Callable[[str], None]) -> bool:
+    say(f"ok    OPA is {await programs.opa()}")
+    async with _sandbox(workspace) as (sandbox, folder):
+        say(f"ok    a jailed probe ran as host user {host_id()}, and every barrier held")
+        if workspace is None:
+            return True
+        loaded = await _loaded(workspace, sandbox, folder)
+        say(f"ok    {len(loaded.catalogue.tools)} tools load")
+        if loaded.bundle:
+            say(f"ok    policy revision {loaded.bundle.revision} passes its checks and tests")
+        problems = loaded.problems + [
+            each async for each in _source_problems(workspace, loaded.catalogue, sandbox, say)
+        ]
+    for problem in problems:
+        say(f"FAIL  {problem}")
+    return not problems
+
+
+async def checked_bundle(workspace: Workspace) -> Bundle:
+    async with _sandbox(workspace) as (sandbox, folder):
+        loaded = await _loaded(workspace, sandbox, folder)
+    if loaded.problems or loaded.bundle is None:
+        raise SetupError("\n".join(loaded.problems))
+    return loaded.bundle
+
+
+@contextlib.asynccontextmanager
+async def _sandbox(workspace: Workspace | None) -> AsyncIterator[tuple[Sandbox, Path]]:
+    if workspace:
+        with exclusively(workspace.state):
+            pass
+    with tempfile.TemporaryDirectory(dir=workspace.state if workspace else None) as folder:
+        async with proven_sandbox(Path(folder)) as sandbox:
+            yield sandbox, Path(folder)
+
+
+async def _loaded(workspace: Workspace, sandbox: Sandbox, folder: Path) -> Reloader:
+    logging.getLogger(Reloader.__module__).disabled = True  # Its problems are printed here instead.
+    reloader = Reloader(workspace, workspace.settings(), sandbox, None, await programs.opa(), folder)
+    await reloader.reload()
+    return reloader
+
+
+async def _source_problems(
+    workspace: Workspace, catalogue: Catalogue, sandbox: Sandbox, say: Callable[[str], None]
+) -> AsyncIterator[str]:
+    """Opens each source as each of its tenants would, and checks the declared queries against its tables."""
+    async with contextlib.aclosing(Locator(workspace, sandbox)) as locator:
+        for name, source in catalogue.settings.sources.items():
+            for tenant in (
+                source.tenants if isinstance(source.tenants, dict) else [*source.tenants, "any"][:1]
+            ):
+                place = f"source {name}" + (f" of {tenant}" if isinstance(source.tenants, dict) else "")
+                try:
+                    located, rules = (
+                        await locator.locate(name, source, tenant),
+                        rules_for(name, source, tenant),
+                    )
+                    reader = Reader(
+                        sandbox,
+                        touched_cache(),
+                        name,
+                        located,
+                        Caller(tenant, "doctor"),
+                        rules,
+                        Limits(),
+                        Usage(),
+                    )
+                    tables = from_json(await reader.list_tables())["tables"]
+                except CallError as error:
+                    yield f"{place}: {error}"
+                    continue
+                say(f"ok    {place} has the tables: {', '.join(table['name'] for table in tables)}")
+                for tool in catalogue.tools.values():
+                    if (
+                        isinstance(tool.action, SqlAction)
+                        and tool.action.source == name
+                        and tool.action.query
+                    ):
+                        try:
+                            await reader.touched(tool.action.query)
+                        except CallError as error:
+                            yield f"{tool.definition.place}: {tool.name}, on {place}: {error}"

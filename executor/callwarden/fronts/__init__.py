@@ -1,0 +1,1 @@
+"""The ways in. A front only translates."""

@@ -1,0 +1,86 @@
+"""Between the pipeline's values and the proto's messages."""
+
+from collections.abc import Iterable
+
+from pydantic_core import to_json
+
+from callwarden.pipeline.call import MAX_INLINE_BYTES, Result
+from callwarden.registry.tool import Tool
+from callwarden.v1 import tools_pb2 as pb
+from callwarden_policy.errors import Fault
+
+_MAX_NAME = 256
+_MIN_OUTPUT_BYTES = 1000
+_MAX_ACCEPTED_BYTES = 4000
+_PAGE_BYTES = 2_000_000
+
+
+class Malformed(Exception):
+    pass
+
+
+def check_names(**fields: str) -> None:
+    for name, value in fields.items():
+        if len(value) > _MAX_NAME or not value.isprintable():
+            raise Malformed(f"{name} must be at most {_MAX_NAME} printable characters.")
+
+
+def budget(max_output_bytes: int) -> int:
+    if 0 < max_output_bytes < _MIN_OUTPUT_BYTES:
+        raise Malformed(f"max_output_bytes must be at least {_MIN_OUTPUT_BYTES}.")
+    return min(max_output_bytes or MAX_INLINE_BYTES, MAX_INLINE_BYTES)
+
+
+def result(ended: Result, tool_call_id: str = "") -> pb.Result:
+    return pb.Result(
+        call_id=ended.call_id,
+        status=pb.Status.Value(f"STATUS_{ended.status.upper()}"),
+        output_json=ended.output.decode(),
+        error=pb.Error(faults=map(_fault, ended.faults[:50]), retryable=ended.retryable)
+        if ended.faults
+        else None,
+        arguments_json="" if ended.arguments is None else to_json(ended.arguments).decode(),
+        replayed=ended.replayed,
+        tool_call_id=tool_call_id,
+        policy_revision=ended.revision,
+        stdout=ended.stdout,
+        stderr=ended.stderr,
+        artifacts=[pb.Artifact(**artifact) for artifact in ended.artifacts],
+    )
+
+
+def _fault(fault: Fault) -> pb.Fault:
+    accepted = fault.accepted
+    while len(to_json(accepted)) > _MAX_ACCEPTED_BYTES:
+        accepted = accepted[: len(accepted) // 2]
+    listed = to_json(accepted).decode() if accepted else ""
+    return pb.Fault(
+        code=fault.code,
+        message=fault.message[:4000],
+        field=fault.field,
+        accepted_json=listed,
+        nearest=fault.nearest,
+    )
+
+
+def page_of_tools(tools: Iterable[Tool], after: str) -> pb.ListToolsResponse:
+    page, size = pb.ListToolsResponse(), 0
+    for tool in tools:
+        if tool.name <= after:
+            continue
+        if size > _PAGE_BYTES:
+            page.next_page_token = page.tools[-1].name
+            break
+        declared = tool.declaration
+        size += page.tools.add(
+            name=tool.name,
+            display_name=declared.display_name or tool.name,
+            description=declared.description,
+            input_schema_json=to_json(tool.parameters.shown.document).decode(),
+            output_schema_json=to_json(declared.output).decode() if declared.output else "",
+            category=declared.category,
+            risk=declared.risk,
+            labels=declared.labels,
+            version=tool.version,
+        ).ByteSize()
+    return page

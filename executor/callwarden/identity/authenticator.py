@@ -1,0 +1,43 @@
+"""From a bearer credential to a Caller."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+from callwarden.audit.journal import Committer, NotRecorded
+from callwarden.audit.record import Record
+from callwarden.identity import keys
+from callwarden.identity.caller import Caller, Unauthenticated
+from callwarden.identity.oidc import Tokens
+from callwarden.store.database import Connection
+from callwarden.workspace.settings import Issuer
+
+
+class MayNotDelegate(Exception):
+    pass
+
+
+class Authenticator:
+    def __init__(self, connection: Connection, committer: Committer, issuers: Sequence[Issuer]) -> None:
+        self._connection = connection
+        self._committer = committer
+        self._tokens = Tokens(issuers)
+
+    async def authenticate(self, authorization: str, end_user: str) -> Caller:
+        scheme, _, credential = authorization.partition(" ")
+        if scheme.lower() != "bearer" or not credential:
+            raise Unauthenticated("Send an API key or a token as `authorization: Bearer ...`.")
+        if credential.startswith(keys.PREFIX):
+            caller = keys.authenticate(self._connection, credential)
+        else:
+            caller = await self._tokens.authenticate(credential)
+        if not end_user or end_user == caller.end_user:
+            return caller
+        if not caller.may_delegate:
+            details = {"caller": caller.facts, "credential": caller.reference, "end_user": end_user}
+            with contextlib.suppress(NotRecorded):
+                await self._committer.record(
+                    Record(caller.tenant, "delegation", {"status": "denied"}, details)
+                )
+            raise MayNotDelegate("Only a key that was created with --delegate may name an end user.")
+        return dataclasses.replace(caller, end_user=end_user)

@@ -1,0 +1,155 @@
+"""The questions that a call puts to policy, and what the answers oblige."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from callwarden.data.reader import Touched
+from callwarden.identity.caller import Caller
+from callwarden.pipeline.call import Call
+from callwarden.registry.catalogue import Catalogue
+from callwarden.registry.tool import Tool
+from callwarden.store.tables import now
+from callwarden_policy.errors import Denied, Fault, Invalid, did_you_mean, nearest
+from callwarden_policy.opa.answers import Access, Decision, Obligations, Reason
+from callwarden_policy.opa.client import PolicyError
+from callwarden_policy.opa.engine import Policy
+from callwarden_sandbox.limits import Limits
+
+_NO_APPROVAL = {"state": "none", "approvers": []}
+_NO_SOURCE = Access(
+    hidden=(Reason(code="no_source", message="The caller may use no free-form SQL tool."),),
+    obligations=Obligations(),
+)
+_NEAR_MISS = 0.75
+_NAMES_LISTED = 50
+
+
+class Authority:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+
+    async def usable(
+        self, caller: Caller, catalogue: Catalogue, tools: Sequence[Tool]
+    ) -> list[tuple[Tool, Access]]:
+        answers = zip(tools, await self._access(caller, catalogue, tools), strict=True)
+        return [(tool, access) for tool, access in answers if not access.hidden]
+
+    async def free_form(self, caller: Caller, catalogue: Catalogue) -> list[tuple[Tool, Access]]:
+        return await self.usable(
+            caller, catalogue, [tool for tool in catalogue.tools.values() if tool.is_free_form]
+        )
+
+    async def rights(self, caller: Caller, catalogue: Catalogue, name: str) -> str | None:
+        """A digest of what the caller may see through the tool now; None if it may not use it."""
+        found = await self.usable(
+            caller, catalogue, [catalogue.tools[name]] if name in catalogue.tools else []
+        )
+        return _rights(*found[0]) if found else None
+
+    async def find(self, call: Call) -> None:
+        """A tool that the caller may not use gets the same answer as one that does not exist."""
+        if tool := call.catalogue.tools.get(call.request.tool):
+            [access] = await self._access(call.caller, call.catalogue, [tool])
+            call.found, call.hidden_because = tool, [reason.fault() for reason in access.hidden]
+            if not access.hidden:
+                _oblige(call, access.obligations)
+                call.rights = _rights(tool, access)
+                return
+        names = [
+            tool.name
+            for tool, _ in await self.usable(call.caller, call.catalogue, [*call.catalogue.tools.values()])
+        ]
+        close = nearest(call.request.tool, names, _NEAR_MISS)
+        advice = did_you_mean(close) or " Use one that is listed."
+        message = f"No tool named {call.request.tool!r} is available to you.{advice}"
+        fault = Fault("unknown_tool", message, accepted=tuple(names[:_NAMES_LISTED]), nearest=close)
+        raise Invalid(fault) if close else Denied(fault)
+
+    async def decide(self, call: Call) -> Decision:
+        call.policy_input = _input(call, call.touched)
+        call.decision = decision = await self._policy.decide(call.policy_input)
+        call.result.revision = decision.revision
+        _raise_denial(decision)
+        _oblige(call, decision.obligations)
+        return decision
+
+    async def allow_reading(self, call: Call, touched: Touched) -> Obligations:
+        """Judges a query that a call makes on its way, as if the call had declared it."""
+        decision = await self._policy.decide(_input(call, touched))
+        _raise_denial(decision)
+        # A call cannot stop midway for approval. One that is yet to be decided asks again without the query.
+        if decision.effect != "allow" and not set(decision.reasons) <= await self._reasons_without_query(
+            call
+        ):
+            raise Denied(
+                Fault("policy_denied", "This query needs approval, which a running tool cannot ask for.")
+            )
+        _check_sources(call, decision.obligations)
+        return decision.obligations
+
+    async def _reasons_without_query(self, call: Call) -> set[Reason]:
+        return (
+            set() if call.decision else set((await self._policy.decide(_input(call, call.touched))).reasons)
+        )
+
+    async def _access(self, caller: Caller, catalogue: Catalogue, tools: Sequence[Tool]) -> list[Access]:
+        answers = await self._policy.access((caller.key, caller.facts), [tool.keyed for tool in tools])
+        if any(tool.describes_sources for tool in tools) and not await self.free_form(caller, catalogue):
+            return [
+                _NO_SOURCE if tool.describes_sources else each
+                for tool, each in zip(tools, answers, strict=True)
+            ]
+        return answers
+
+
+def _input(call: Call, touched: Touched) -> dict[str, Any]:
+    return {
+        "caller": call.caller.facts,
+        "tool": call.tool.facts,
+        "arguments": call.arguments,
+        "query": touched,
+        "approval": _NO_APPROVAL,
+        "run": {"id": call.request.run_id},
+        "time": now(),
+    }
+
+
+def _raise_denial(decision: Decision) -> None:
+    if decision.effect == "deny":
+        faults = [reason.fault() for reason in decision.reasons]
+        raise Denied(*faults or [Fault("policy_denied", "Policy denies this call.")])
+
+
+def _oblige(call: Call, obligations: Obligations) -> None:
+    """Of the limits that the tool and the rules state, the lowest holds, up to the operator's ceiling."""
+    _check_sources(call, obligations)
+    stated = [call.tool.declaration.limits.stated()]
+    try:
+        stated += (Limits.model_validate(each).stated() for each in obligations.limits)
+    except ValidationError as error:
+        faults = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
+        raise PolicyError(f"the rule `limits` gave a limit that cannot be enforced ({faults})") from None
+    ceiling = vars(call.catalogue.settings.ceiling)
+    limits: dict[str, Any] = {
+        name: min(min((each[name] for each in stated if name in each), default=default), ceiling[name])
+        for name, default in _DEFAULTS.items()
+    }
+    call.obligations, call.limits = obligations, Limits.model_construct(**limits)
+
+
+_DEFAULTS = vars(Limits())
+
+
+def _check_sources(call: Call, obligations: Obligations) -> None:
+    for rule in obligations.data_rules:
+        if rule.source not in call.catalogue.settings.sources:
+            raise PolicyError(f"a row filter or mask names the source {rule.source!r}, which does not exist")
+
+
+def _rights(tool: Tool, access: Access) -> str:
+    rules = [rule for rule in access.obligations.data_rules if rule.source in tool.sources]
+    return hashlib.sha256(to_json(rules)).hexdigest()[:32]

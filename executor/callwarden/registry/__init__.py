@@ -1,0 +1,1 @@
+"""The tools of a workspace: declared, loaded in a jail, and reloaded on change."""

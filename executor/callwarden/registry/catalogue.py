@@ -1,0 +1,124 @@
+"""Builds the set of tools from the files. A broken file keeps the tools that it last gave."""
+
+import asyncio
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from callwarden.registry import sql_tools
+from callwarden.registry.folder import ToolFolder
+from callwarden.registry.loader import Loader
+from callwarden.registry.tool import Definition, SqlAction, Tool
+from callwarden.workspace.settings import Settings
+from callwarden_policy.errors import SetupError, did_you_mean, nearest
+
+
+class _File(NamedTuple):
+    inputs: Hashable
+    """All that the definitions were made from."""
+    definitions: list[Definition]
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    settings: Settings
+    tools: dict[str, Tool] = field(default_factory=dict)
+    files: dict[str, _File] = field(default_factory=dict)
+    problems: tuple[str, ...] = ()
+    complete: bool = True
+    """False when a broken file has no earlier state, so that its tools' parameters are not known."""
+
+
+async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier: Catalogue) -> Catalogue:
+    problems: list[str] = []
+    used = settings.model_dump_json(include={"sources", "venv", "venv_by_file", "ceiling"})
+
+    async def read(name: str) -> _File | None:
+        inputs, last = (folder.version(name), used), earlier.files.get(name)
+        if last and last.inputs == inputs:
+            return last
+        try:
+            definitions = await loader.load(folder, settings, name)
+            await asyncio.to_thread(_check, definitions, settings)
+            return _File(inputs, definitions)
+        except SetupError as error:
+            problems.append(str(error))
+            return last
+
+    loaded = dict(zip(folder.tool_files, await asyncio.gather(*map(read, folder.tool_files)), strict=True))
+    files: dict[str, _File] = {}
+    taken: dict[str, Definition] = {}
+    # An unchanged file keeps its names, so that a new file cannot take over another's calls.
+    for name in sorted(loaded, key=lambda name: _names(loaded[name]) != _names(earlier.files.get(name))):
+        for candidate in filter(None, (loaded[name], earlier.files.get(name))):
+            try:
+                taken = _joined(taken, candidate.definitions)
+                files[name] = candidate
+                break
+            except SetupError as error:
+                problems.append(str(error))
+
+    tools = {
+        name: Tool(
+            definition, {source: settings.sources[source] for source in definition.declaration.sources}
+        )
+        for name, definition in taken.items()
+        if settings.sources.keys() >= set(definition.declaration.sources)
+    }
+    roles = {
+        role
+        for tool in tools.values()
+        if tool.is_free_form
+        for role in tool.declaration.roles or ("agent", "admin")
+    }
+    for definition in sql_tools.companions(tuple(sorted(roles))) if roles else ():
+        tools.setdefault(definition.declaration.name, Tool(definition, {}))
+    return Catalogue(
+        settings,
+        dict(sorted(tools.items())),
+        files,
+        tuple(sorted(set(problems))),
+        files.keys() == loaded.keys(),
+    )
+
+
+def _names(file: _File | None) -> set[str]:
+    return {definition.declaration.name for definition in file.definitions} if file else set()
+
+
+def _joined(taken: dict[str, Definition], definitions: list[Definition]) -> dict[str, Definition]:
+    joined = dict(taken)
+    for definition in definitions:
+        first = joined.setdefault(definition.declaration.name, definition)
+        if first is not definition:
+            raise SetupError(
+                f"{definition.place}: the name {first.declaration.name!r} is taken by {first.place}"
+            )
+    return joined
+
+
+def _check(definitions: list[Definition], settings: Settings) -> None:
+    faults = []
+    for definition in definitions:
+        try:
+            _check_one(definition, settings)
+        except ValueError as error:
+            faults.append(f"{definition.place}: {definition.declaration.name}: {error}")
+    if faults:
+        raise SetupError("\n".join(faults))
+
+
+def _check_one(definition: Definition, settings: Settings) -> None:
+    parameters, _ = definition.parameters, definition.output  # Reading them compiles the schemas.
+    for name in definition.declaration.sources:
+        if name not in settings.sources:
+            raise ValueError(
+                f"callwarden.yaml has no source {name!r}.{did_you_mean(nearest(name, settings.sources))}"
+            )
+    for limit, value in definition.declaration.limits.stated().items():
+        if value > (ceiling := getattr(settings.ceiling, limit)):
+            raise ValueError(
+                f"{limit} is above the ceiling of {ceiling:g}. Raise `ceiling` in callwarden.yaml."
+            )
+    if isinstance(definition.action, SqlAction) and definition.action.query is not None:
+        sql_tools.guard(definition.action.query, settings.sources[definition.action.source], parameters.known)

@@ -1,0 +1,65 @@
+"""What a workspace says about a tool, in YAML or through the decorator."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from callwarden.workspace.settings import Name
+from callwarden.workspace.yaml_file import Strict
+from callwarden_policy.opa.answers import Risk
+from callwarden_sandbox.limits import Limits
+
+type _Identity = Annotated[str, Field(pattern=r"^(tenant|subject|end_user|attributes\..+)$")]
+type _Names = Annotated[tuple[Name, ...], Field(min_length=1)]
+"""An empty list would read as "nobody" and mean "everybody", so it is refused."""
+
+
+class Declaration(Strict):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$")]
+    risk: Risk
+    display_name: str = ""
+    description: Annotated[str, Field(max_length=20_000)] = ""
+    category: str = ""
+    labels: tuple[Name, ...] = ()
+    roles: _Names = ()
+    tenants: _Names = ()
+    sources: tuple[Name, ...] = ()
+    egress: tuple[Name, ...] = ()
+    limits: Limits = Limits()
+    bind: dict[str, _Identity] = Field(default_factory=dict)
+    sensitive: tuple[str, ...] = ()
+    parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object"})
+    output: dict[str, Any] | None = None
+
+
+class Sql(Strict):
+    source: Name
+    query: str | None = None
+    free_form: bool = False
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.query is not None) == self.free_form:
+            raise ValueError("give either query or free_form: true")
+        return self
+
+
+class YamlDeclaration(Declaration):
+    sql: Sql | None = None
+    command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    rules: tuple[Annotated[str, Field(pattern=r"^\w+\.\w+$")], ...] = ()
+    """Business rules, as module.function."""
+
+    @model_validator(mode="after")
+    def _one_runner(self) -> Self:
+        if (self.sql is None) == (self.command is None):
+            raise ValueError("give either sql or command")
+        if self.sql and self.sql.free_form and "parameters" in self.model_fields_set:
+            raise ValueError("a free-form tool has its own parameters, so leave these out")
+        if len({rule.partition(".")[0] for rule in self.rules}) > 1:
+            raise ValueError("a tool's rules must be in one module")
+        return self
+
+
+class ToolsFile(Strict):
+    tools: tuple[YamlDeclaration, ...] = ()

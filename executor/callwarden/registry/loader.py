@@ -1,0 +1,140 @@
+"""Reads one tool file into definitions. Python files are imported in a jail, never here."""
+
+import asyncio
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from callwarden.registry import sql_tools
+from callwarden.registry.declaration import Declaration, ToolsFile, YamlDeclaration
+from callwarden.registry.folder import ToolFolder
+from callwarden.registry.tool import Code, Definition, SqlAction, Step
+from callwarden.workspace.settings import Settings
+from callwarden.workspace.yaml_file import YamlFile, explain
+from callwarden_policy.errors import CallError, SetupError
+from callwarden_sandbox.inside.worker import CODE
+from callwarden_sandbox.jail.image import Interpreter
+from callwarden_sandbox.jail.pool import Sandbox
+from callwarden_sandbox.jail.worker import Job
+from callwarden_sandbox.limits import Limits
+
+_IMPORT_LIMITS = Limits(wall_seconds=30, cpu_seconds=20, memory_mb=1024)
+
+
+class _Described(BaseModel):
+    function: str
+    line: int
+    prepares: bool
+    declaration: dict[str, Any]
+
+
+class _Module(BaseModel):
+    forkable: bool
+    tools: list[_Described]
+    rules: dict[str, list[str]]
+
+
+class Loader:
+    def __init__(self, root: Path, snapshots: Path, sandbox: Sandbox) -> None:
+        self._root, self._snapshots, self._sandbox = root, snapshots, sandbox
+        self._jails = asyncio.Semaphore(os.cpu_count() or 1)
+
+    def _code(self, folder: ToolFolder, settings: Settings, name: str, module: str | None) -> Code:
+        venv = settings.venv_by_file.get(name, settings.venv)
+        try:
+            interpreter = Interpreter.of(self._root / venv) if venv else Interpreter.own()
+        except SetupError as error:
+            raise SetupError(f"tools/{name}:1: {error}") from None
+        return Code(folder.snapshot(self._snapshots, module), interpreter, module)
+
+    async def load(self, folder: ToolFolder, settings: Settings, name: str) -> list[Definition]:
+        if "/" in name:
+            raise SetupError(f"tools/{name}:1: tools are read only from files directly in tools/")
+        if name.endswith(".py"):
+            return await self._load_python(folder, settings, name)
+        file = await asyncio.to_thread(YamlFile, f"tools/{name}", folder.files[name].content)
+        return [
+            await self._define(folder, settings, name, file.place(("tools", index)), declared)
+            for index, declared in enumerate(file.parse(ToolsFile).tools)
+        ]
+
+    async def _load_python(self, folder: ToolFolder, settings: Settings, name: str) -> list[Definition]:
+        code, module = await self._import(folder, settings, name, [])
+        definitions = []
+        for described in module.tools:
+            place = f"tools/{name}:{described.line}"
+            try:
+                declared = Declaration.model_validate(described.declaration)
+            except ValidationError as error:
+                raise SetupError(
+                    "\n".join(f"{place}: {explain(each, Declaration)}" for each in error.errors())
+                ) from None
+            used = dataclasses.replace(
+                code, queries=any(each.declaration.get("sources") for each in module.tools)
+            )
+            run, prepare = (
+                Step(used, {"do": do, "function": described.function}) for do in ("run", "prepare")
+            )
+            definitions.append(Definition(place, declared, run, prepare if described.prepares else None))
+        return definitions
+
+    async def _define(
+        self, folder: ToolFolder, settings: Settings, name: str, place: str, declared: YamlDeclaration
+    ) -> Definition:
+        action: Step | SqlAction
+        if declared.sql:
+            action = SqlAction("query", declared.sql.source, declared.sql.query)
+            changes = {
+                "sources": tuple(dict.fromkeys((declared.sql.source, *declared.sources))),
+                "parameters": sql_tools.parameters_of(declared.sql, declared.parameters),
+            }
+            declared = declared.model_copy(update=changes)
+        else:
+            command = [CODE + word[1:] if word.startswith("./") else word for word in declared.command or ()]
+            action = Step(self._code(folder, settings, name, None), {"do": "run", "command": command})
+            if await self._ask(action.code, place, {"do": "describe", "programs": command[:1]}):
+                raise SetupError(
+                    f"{place}: the jail has no program {command[0]!r}. It has /usr/bin, /usr/local/bin, "
+                    "and the executable files in tools/ as ./name"
+                )
+        if not declared.rules:
+            return Definition(place, declared, action)
+
+        rules_file = f"{declared.rules[0].partition('.')[0]}.py"
+        if rules_file not in folder.files:
+            raise SetupError(f"{place}: there is no tools/{rules_file} for its rules")
+        functions = [rule.partition(".")[2] for rule in declared.rules]
+        code, module = await self._import(folder, settings, rules_file, functions)
+        for rule, wanted in module.rules.items():
+            for unknown in sorted(set(wanted) - set(declared.parameters.get("properties", ()))):
+                raise SetupError(f"{place}: the rule {rule} asks for {unknown!r}, which is not a parameter")
+        code = dataclasses.replace(code, queries=bool(declared.sources))
+        return Definition(place, declared, action, Step(code, {"do": "rules", "rules": functions}))
+
+    async def _import(
+        self, folder: ToolFolder, settings: Settings, name: str, rules: list[str]
+    ) -> tuple[Code, _Module]:
+        if fault := folder.syntax_error(name):
+            raise SetupError(fault)
+        code = self._code(folder, settings, name, name.removesuffix(".py"))
+        answer = await self._ask(code, f"tools/{name}:1", {"do": "describe", "rules": rules})
+        try:
+            module = _Module.model_validate(answer)
+        except ValidationError:
+            raise SetupError(
+                f"tools/{name}:1: importing the file broke the description of its tools"
+            ) from None
+        return dataclasses.replace(code, preload=module.forkable), module
+
+    async def _ask(self, code: Code, place: str, request: dict[str, Any]) -> Any:
+        try:
+            async with self._jails:
+                return from_json(
+                    await self._sandbox.run_once(code.image(""), Job(request, b"", _IMPORT_LIMITS))
+                )
+        except (CallError, SetupError, OSError, ValueError) as error:
+            raise SetupError(str(error) if str(error).startswith("tools/") else f"{place}: {error}") from None

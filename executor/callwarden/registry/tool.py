@@ -1,0 +1,121 @@
+"""A loaded tool."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+from callwarden.registry.declaration import Declaration
+from callwarden.validation.parameters import Parameters
+from callwarden.validation.schema import Schema
+from callwarden.workspace.settings import Source
+from callwarden_policy.opa.engine import Keyed
+from callwarden_sandbox.inside.worker import CODE
+from callwarden_sandbox.jail.image import Image, Interpreter, Mount
+
+
+@dataclass(frozen=True)
+class Code:
+    """A snapshot of files from tools/, and how to run them. The folder is named after its content."""
+
+    folder: Path
+    interpreter: Interpreter
+    module: str | None = None
+    """The Python module to import; none for a command."""
+    preload: bool = False
+    queries: bool = False
+
+    def image(self, tenant: str) -> Image:
+        runner = f"callwarden_sandbox.inside.{'python' if self.module else 'command'}_runner"
+        return Image(runner, self.interpreter, tenant, self._settings, (Mount(str(self.folder), CODE),))
+
+    @cached_property
+    def _settings(self) -> str:
+        return to_json({"module": self.module, "preload": self.preload, "queries": self.queries}).decode()
+
+
+@dataclass(frozen=True)
+class Step:
+    """A request to a worker that runs a workspace's code."""
+
+    code: Code
+    request: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SqlAction:
+    do: Literal["query", "list_tables", "describe_table"]
+    source: str = ""
+    query: str | None = None
+    """None when the model writes the query."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What a file says, before it is joined with callwarden.yaml."""
+
+    place: str
+    declaration: Declaration
+    action: Step | SqlAction
+    prepare: Step | None = None
+
+    @property
+    def snapshots(self) -> list[Path]:
+        return [step.code.folder for step in (self.action, self.prepare) if isinstance(step, Step)]
+
+    @cached_property
+    def version(self) -> str:
+        return _digest([self.declaration, [folder.name for folder in self.snapshots]])
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.declaration.parameters, self.declaration.bind, self.declaration.sensitive)
+
+    @cached_property
+    def output(self) -> Schema | None:
+        return Schema(self.declaration.output) if self.declaration.output else None
+
+
+class Tool:
+    def __init__(self, definition: Definition, sources: Mapping[str, Source]) -> None:
+        self.definition = definition
+        self.sources = sources
+        self.declaration = declared = definition.declaration
+        self.name, self.version = declared.name, definition.version
+        self.action, self.parameters = definition.action, definition.parameters
+        kind = (
+            "sql"
+            if isinstance(self.action, SqlAction)
+            else "python"
+            if self.action.code.module
+            else "command"
+        )
+        self.facts = {
+            **declared.model_dump(
+                mode="json", include={"name", "risk", "category", "labels", "roles", "tenants", "egress"}
+            ),
+            "version": self.version,
+            "kind": kind,
+            "limits": declared.limits.stated(),
+            "sources": [
+                {"name": name, "all_tenants": not source.tenants, "tenants": list(source.tenants)}
+                for name, source in sources.items()
+            ],
+        }
+        self.keyed: Keyed = (_digest(self.facts), self.facts)
+
+    @property
+    def is_free_form(self) -> bool:
+        return isinstance(self.action, SqlAction) and self.action.do == "query" and self.action.query is None
+
+    @property
+    def describes_sources(self) -> bool:
+        return isinstance(self.action, SqlAction) and self.action.do != "query"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(to_json(value)).hexdigest()[:16]

@@ -1,0 +1,150 @@
+"""Puts the parts together, keeps them running, and takes them apart in order."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import shutil
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+from callwarden import programs
+from callwarden.addresses import is_loopback
+from callwarden.audit.journal import Committer
+from callwarden.data.locations import Locator
+from callwarden.fronts.grpc_front import GrpcFront
+from callwarden.fronts.http_front import HttpFront
+from callwarden.identity.authenticator import Authenticator
+from callwarden.jails import proven_sandbox
+from callwarden.metrics import Metrics
+from callwarden.pipeline.admission import Admission
+from callwarden.pipeline.authority import Authority
+from callwarden.pipeline.ledger import Ledger
+from callwarden.pipeline.pipeline import Pipeline
+from callwarden.pipeline.queries import Queries
+from callwarden.pipeline.release import Release
+from callwarden.pipeline.runner import Runner
+from callwarden.registry.reloader import Reloader
+from callwarden.store.store import Store
+from callwarden.upkeep import Upkeep
+from callwarden.workspace.layout import Workspace
+from callwarden.workspace.settings import Settings
+from callwarden_policy.errors import SetupError
+from callwarden_policy.opa.engine import ExternalPolicy, ManagedPolicy, Policy
+
+log = logging.getLogger(__name__)
+
+_UPKEEP_SECONDS = 0.5
+
+
+class Addresses(NamedTuple):
+    grpc: str
+    http: str
+
+
+@contextlib.asynccontextmanager
+async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addresses]:
+    """Serves until the block ends. Port 0 takes a free one."""
+    settings = workspace.settings()
+    (grpc_host, _), (http_host, http_port) = (_checked(address, settings) for address in wanted)
+    async with contextlib.AsyncExitStack() as stack:
+        store = stack.enter_context(contextlib.closing(Store(workspace.state, "node")))
+        folder = workspace.state / f"{store.writer}.run"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        committer = await stack.enter_async_context(contextlib.aclosing(Committer(store)))
+        sandbox = await stack.enter_async_context(proven_sandbox(folder))
+        locator = await stack.enter_async_context(contextlib.aclosing(Locator(workspace, sandbox)))
+
+        opa = await programs.opa()
+        policy: Policy = ManagedPolicy(opa, folder)
+        if external := settings.opa:
+            policy = ExternalPolicy(
+                external.url,
+                external.package,
+                external.token.reveal(workspace.root) if external.token else None,
+            )
+        stack.push_async_callback(policy.aclose)
+        reloader = Reloader(workspace, settings, sandbox, policy, opa, folder)
+        await reloader.reload()
+        if policy.outage:
+            log.error("Not ready, and every call is refused: %s", policy.outage)
+
+        authority, ledger = Authority(policy), Ledger(store, committer)
+        pipeline = Pipeline(
+            reloader,
+            Admission(settings.concurrency),
+            authority,
+            Runner(sandbox, Queries(sandbox, locator, authority)),
+            ledger,
+            Release(store, ledger, authority, reloader),
+            Metrics(),
+        )
+        upkeep = Upkeep(store, committer, policy, pipeline)
+        await upkeep.tend()
+
+        http = HttpFront(upkeep.health, pipeline.metrics.registry)
+        stack.push_async_callback(http.stop)
+        http_port = await http.start(http_host, http_port, settings.tls, workspace.root)
+        grpc = GrpcFront(Authenticator(store.reading, committer, settings.oidc), pipeline)
+        await grpc.set_ready(upkeep.health()["ready"])
+        grpc_port = await grpc.start(wanted.grpc, settings.tls, workspace.root)
+
+        async def tend() -> None:
+            while True:
+                await asyncio.sleep(_UPKEEP_SECONDS)
+                await grpc.set_ready(upkeep.health()["ready"])
+                await upkeep.tend()
+
+        tasks = [asyncio.create_task(_forever(work)) for work in (policy.supervise, reloader.watch, tend)]
+        try:
+            yield Addresses(f"{grpc_host}:{grpc_port}", f"{http_host}:{http_port}")
+        finally:
+            upkeep.stopping = True
+            if pipeline.admission.running:
+                log.info("Stopping. Calls in progress have %g s to finish.", settings.shutdown_seconds)
+            await grpc.stop(settings.shutdown_seconds)
+            while pipeline.admission.running:  # Cancelled calls are still recording their endings.
+                await asyncio.sleep(0.01)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await upkeep.tend()
+
+
+async def _forever(work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await work()
+        except Exception:
+            log.exception("A background task failed, and starts again.")
+            await asyncio.sleep(1)
+
+
+def _checked(address: str, settings: Settings) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise SetupError(f"{address!r} is not an address. Write HOST:PORT, such as 127.0.0.1:50051.")
+    if not (is_loopback(host) or settings.tls or settings.allow_plaintext):
+        raise SetupError(
+            f"Keys and data would cross the network in clear on {address}. Set `tls` in callwarden.yaml, "
+            "or `allow_plaintext: true` if something else encrypts the traffic."
+        )
+    return host, int(port)
+
+
+async def serve(workspace: Workspace, wanted: Addresses) -> None:
+    """Prints one line on standard output once it listens."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))  # A worker takes four.
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with running(workspace, wanted) as addresses:
+        gc.collect()
+        gc.freeze()  # Collections then pass over what start-up made, and no call waits long for one.
+        print(f"Serving gRPC on {addresses.grpc} and HTTP on {addresses.http}", flush=True)
+        await stop.wait()

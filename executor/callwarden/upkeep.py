@@ -1,0 +1,62 @@
+"""The service's health, and the chores that no call waits for."""
+
+import contextlib
+from typing import Any
+
+from callwarden.audit.journal import Committer, NotRecorded
+from callwarden.audit.record import SERVICE_TENANT, Record
+from callwarden.pipeline import artifacts
+from callwarden.pipeline.pipeline import Pipeline
+from callwarden.store.store import Store
+from callwarden_policy.opa.engine import Policy
+
+
+class Upkeep:
+    def __init__(self, store: Store, committer: Committer, policy: Policy, pipeline: Pipeline) -> None:
+        self._store, self._committer, self._policy, self._pipeline = store, committer, policy, pipeline
+        self._recorded_revision = ""
+        self.stopping = False
+        gauge = pipeline.metrics.gauge
+        gauge("ready", "Whether calls can be served.", lambda: self.health()["ready"])
+        gauge("problems", "Faults in the workspace's files.", lambda: len(pipeline.reloader.problems))
+        gauge("running_calls", "Calls in the pipeline.", lambda: pipeline.admission.running)
+        gauge("queued_calls", "Calls that wait for their turn.", lambda: pipeline.admission.queued)
+
+    def health(self) -> dict[str, Any]:
+        reloader = self._pipeline.reloader
+        outages = [
+            each
+            for each in (self._policy.outage, self._committer.outage, self.stopping and "stopping")
+            if each
+        ]
+        return {
+            "status": "unavailable" if outages else "degraded" if reloader.problems else "ok",
+            "ready": not outages,
+            "policy_revision": self._policy.revision,
+            "tools": len(reloader.catalogue.tools),
+            "problems": outages + reloader.problems,
+        }
+
+    async def tend(self) -> None:
+        with contextlib.suppress(NotRecorded):  # Health shows it, and the chores stay to be done.
+            await self._pipeline.ledger.end_orphans()
+            if (
+                self._committer.outage
+            ):  # Without this, a service that gets no calls would never be ready again.
+                await self._committer.record(
+                    Record(SERVICE_TENANT, "audit_resumed", {}, {"outage": self._committer.outage})
+                )
+            if (revision := self._policy.revision) != self._recorded_revision:
+                await self._committer.record(
+                    Record(SERVICE_TENANT, "policy_loaded", {"revision": revision}, {})
+                )
+                self._recorded_revision = revision
+            # One record for many refusals, so that overload does not add to itself.
+            refused = self._pipeline.admission.refused
+            for tenant, count in (+refused).items():
+                await self._committer.record(
+                    Record(tenant, "overload", {"status": "denied", "calls": count}, {})
+                )
+                refused[tenant] -= count
+            if artifacts.any_expired(self._store):
+                await self._committer.commit(artifacts.remove_expired)

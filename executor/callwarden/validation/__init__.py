@@ -1,0 +1,1 @@
+"""Arguments and outputs against JSON Schema, with faults written for a model."""

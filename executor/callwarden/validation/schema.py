@@ -1,0 +1,82 @@
+"""A compiled JSON Schema. Formats are asserted, and no reference leaves the document."""
+
+import itertools
+from typing import Any
+
+import jsonschema_rs
+
+from callwarden.validation.faults import MASK, Path, faults_of
+from callwarden.validation.shapes import Shape, alternatives, types_of
+from callwarden_policy.errors import Fault
+
+MAX_FAULTS = 50
+
+
+class Schema:
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.document = document
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                document, validate_formats=True, mask=MASK, offline=True
+            )
+        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError) as error:
+            at = "/".join(map(str, getattr(error, "instance_path", ())))
+            raise ValueError(
+                f"this is not a valid JSON Schema{at and f' at {at}'}: {error.message}"
+            ) from None
+
+    def faults(self, value: Any) -> list[Fault]:
+        if self._validator.is_valid(value):
+            return []
+        faults = (
+            fault for error in self._validator.iter_errors(value) for fault in faults_of(error, self.document)
+        )
+        # A value of the wrong type also fails every other check of its field; one fault says it all.
+        found = list(itertools.islice(faults, MAX_FAULTS))
+        mistyped = {fault.field for fault in found if fault.code == "wrong_type"}
+        return [fault for fault in found if fault.code == "wrong_type" or fault.field not in mistyped]
+
+    def complete(self, valid: dict[str, Any]) -> dict[str, Any]:
+        """Writes in the defaults, so that policy judges them too, and makes 5.0 a 5 where integers are due."""
+        added: list[Path] = []
+        completed: dict[str, Any] = self._complete(self.document, valid, (), added, set())
+        if not added or self._validator.is_valid(completed):
+            return completed
+        # Some schemas have a default that they would refuse, such as null for a number.
+        refused = {tuple(error.instance_path) for error in self._validator.iter_errors(completed)}
+        unfit = {tuple(path) for path in added if any(each[: len(path)] == path for each in refused)}
+        completed = self._complete(self.document, valid, (), [], unfit)
+        return completed if self._validator.is_valid(completed) else valid
+
+    def _complete(self, shape: Any, value: Any, path: Path, added: list[Path], unfit: set[Any]) -> Any:
+        if isinstance(value, float) and value.is_integer():
+            types = types_of(self.document, shape)
+            return int(value) if "integer" in types and "number" not in types else value
+        if isinstance(value, list) and (items := self._sole(shape, "items")):
+            return [
+                self._complete(items, each, (*path, index), added, unfit)
+                if isinstance(each, dict | list | float)
+                else each
+                for index, each in enumerate(value)
+            ]
+        if isinstance(value, dict):
+            known, others = self._sole(shape, "properties"), self._sole(shape, "additionalProperties")
+            value = {
+                name: self._complete(known.get(name, others), each, (*path, name), added, unfit)
+                for name, each in value.items()
+            }
+            for name, member in known.items():
+                if (
+                    name not in value
+                    and isinstance(member, dict)
+                    and "default" in member
+                    and (*path, name) not in unfit
+                ):
+                    value[name] = member["default"]
+                    added.append((*path, name))
+        return value
+
+    def _sole(self, shape: Any, keyword: str) -> Shape:
+        """With several candidates, it is not known which one the value means."""
+        found = [each[keyword] for each in alternatives(self.document, shape) if keyword in each]
+        return found[0] if len(found) == 1 and isinstance(found[0], dict) else {}

@@ -1,0 +1,1 @@
+"""A workspace on disk: its folders and its settings."""

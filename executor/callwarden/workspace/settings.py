@@ -1,0 +1,161 @@
+"""callwarden.yaml. Paths in it are relative to the workspace."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, field_validator, model_validator
+
+from callwarden.addresses import is_loopback
+from callwarden.workspace.yaml_file import Strict
+from callwarden_policy.data_rules import Parent
+from callwarden_policy.errors import SetupError
+from callwarden_sandbox.files.options import FileOptions
+from callwarden_sandbox.limits import Limits
+
+CEILING = Limits(
+    cpu_seconds=600,
+    wall_seconds=3600,
+    memory_mb=4096,
+    rows=1_000_000,
+    processes=512,
+    scratch_mb=2048,
+    spill_mb=32768,
+    output_mb=256,
+)
+type Name = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+def safe_url(url: str) -> str:
+    parts = urlsplit(url)
+    if not (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))):
+        raise ValueError("the URL must be https://, or http:// on a loopback address")
+    return url
+
+
+type _Url = Annotated[str, AfterValidator(safe_url)]
+
+
+class Secret(Strict):
+    """Where a value is kept, so that it need not stand in the workspace."""
+
+    env: str | None = None
+    file: Path | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if (self.env is None) == (self.file is None):
+            raise ValueError("give either env or file")
+        return self
+
+    def reveal(self, root: Path) -> str:
+        try:
+            return (root / self.file).read_text().strip() if self.file else os.environ[self.env or ""]
+        except (OSError, KeyError):
+            raise SetupError(f"the secret in {self.file or self.env} cannot be read") from None
+
+
+class Location(Strict):
+    path: Path | None = None
+    postgres: str | Secret | None = None
+
+
+type _Tenants = Annotated[
+    Annotated[tuple[Name, ...], Tag("[list]")] | Annotated[dict[Name, Location], Tag("[map]")],
+    Discriminator(lambda given: "[map]" if isinstance(given, dict) else "[list]"),
+]
+
+
+class Source(Location):
+    tenants: _Tenants = ()
+    tenant_column: str | None = None
+    shared: bool = False
+    shared_tables: tuple[str, ...] = ()
+    parents: dict[str, Parent] = Field(default_factory=dict)
+    read: FileOptions = FileOptions()
+
+    @model_validator(mode="after")
+    def _is_placed_and_owned(self) -> Self:
+        if not (self.tenants or self.tenant_column or self.shared):
+            raise ValueError("say who may read it: tenants, tenant_column, or shared: true")
+        if self.shared and (self.tenants or self.tenant_column):
+            raise ValueError("a shared source cannot also have tenants or a tenant_column")
+        if (self.shared_tables or self.parents) and not self.tenant_column:
+            raise ValueError("shared_tables and parents need a tenant_column")
+        per_tenant = list(self.tenants.values()) if isinstance(self.tenants, dict) else []
+        if per_tenant and (self.path or self.postgres):
+            raise ValueError("give the place once, or under each tenant, not both")
+        if any((each.path is None) == (each.postgres is None) for each in per_tenant or [self]):
+            raise ValueError("give either path or postgres")
+        if len({each.path is None for each in per_tenant}) > 1:
+            raise ValueError("every tenant needs the same kind, path or postgres, since queries are shared")
+        return self
+
+    def location(self, tenant: str) -> Location:
+        return self.tenants[tenant] if isinstance(self.tenants, dict) else self
+
+    @property
+    def is_postgres(self) -> bool:
+        return self.location(next(iter(self.tenants), "")).postgres is not None
+
+
+class Issuer(Strict):
+    issuer: _Url
+    audience: Name
+    jwks_url: _Url | None = None
+    tenant: Name | None = None
+    """Every token of this issuer belongs to this tenant, whatever it claims."""
+    tenant_claim: str = "tenant"
+    roles_claim: str = "roles"
+    end_user_claim: str | None = None
+    attribute_claims: tuple[str, ...] = ()
+
+
+class Tls(Strict):
+    certificate: Path
+    key: Path
+    client_ca: Path | None = None
+
+
+class ExternalOpa(Strict):
+    url: Annotated[str, Field(pattern="^https?://")]
+    package: str = "callwarden"
+    token: Secret | None = None
+
+
+class Concurrency(Strict):
+    running: PositiveInt = 32
+    running_per_tenant: PositiveInt = 16
+    queued: Annotated[int, Field(ge=0)] = 1024
+    queued_per_tenant: Annotated[int, Field(ge=0)] = 128
+
+
+class Settings(Strict):
+    sources: dict[Name, Source] = Field(default_factory=dict)
+    venv: Path | None = None
+    venv_by_file: dict[str, Path] = Field(default_factory=dict)
+    ceiling: Limits = CEILING
+    artifact_hours: Annotated[float, Field(gt=0, le=87_600)] = 24
+
+    # These are read once, at start.
+    oidc: tuple[Issuer, ...] = ()
+    tls: Tls | None = None
+    allow_plaintext: bool = False
+    opa: ExternalOpa | None = None
+    concurrency: Concurrency = Concurrency()
+    shutdown_seconds: Annotated[float, Field(ge=0)] = 25
+
+    @field_validator("ceiling")
+    @classmethod
+    def _over_the_built_in(cls, given: Limits) -> Limits:
+        return CEILING.model_copy(update=given.stated())
+
+    @model_validator(mode="after")
+    def _opa_is_private(self) -> Self:
+        if self.opa and not self.allow_plaintext:
+            safe_url(self.opa.url)
+        return self
+
+
+READ_AT_START = ("oidc", "tls", "allow_plaintext", "opa", "concurrency", "shutdown_seconds")

@@ -1,0 +1,1 @@
+"""Our own runners. They run in the jail, under the interpreter of the service."""

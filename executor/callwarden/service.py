@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from callwarden import programs
 from callwarden.addresses import is_loopback
-from callwarden.audit.journal import Committer
+from callwarden.audit.committer import Committer
 from callwarden.data.locations import Locator
 from callwarden.fronts.grpc_front import GrpcFront
 from callwarden.fronts.http_front import HttpFront
@@ -32,6 +32,7 @@ from callwarden.upkeep import Upkeep
 from callwarden.workspace.layout import Workspace
 from callwarden.workspace.settings import Settings
 from callwarden_policy.errors import SetupError
+from callwarden_policy.opa.client import OpaClient
 from callwarden_policy.opa.engine import ExternalPolicy, ManagedPolicy, Policy
 
 log = logging.getLogger(__name__)
@@ -62,10 +63,9 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         opa = await programs.opa()
         policy: Policy = ManagedPolicy(opa, folder)
         if external := settings.opa:
+            token = external.token.reveal(workspace.root) if external.token else None
             policy = ExternalPolicy(
-                external.url,
-                external.package,
-                external.token.reveal(workspace.root) if external.token else None,
+                external.url, await OpaClient.remote(external.url, external.package, token)
             )
         stack.push_async_callback(policy.aclose)
         reloader = Reloader(workspace, settings, sandbox, policy, opa, folder)

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from callwarden.audit.journal import Committer, NotRecorded
+from callwarden.audit.committer import Committer, NotRecorded
 from callwarden.audit.record import SERVICE_TENANT, Record
 from callwarden.pipeline import artifacts
 from callwarden.pipeline.pipeline import Pipeline
@@ -59,4 +59,4 @@ class Upkeep:
                 )
                 refused[tenant] -= count
             if artifacts.any_expired(self._store):
-                await self._committer.commit(artifacts.remove_expired)
+                await self._committer.commit(artifacts.remove_expired, large=True)

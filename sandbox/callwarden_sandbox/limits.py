@@ -1,5 +1,6 @@
 """What one call may use, and the error for each limit."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -29,6 +30,20 @@ class Limits(BaseModel):
         return self.model_dump(exclude_unset=True)
 
 
+def lowest(stated: Sequence[Limits], ceiling: Limits) -> Limits:
+    """For each limit, the lowest that is stated, or else the default; never above the ceiling."""
+    given = [each.stated() for each in stated]
+    return Limits.model_validate(
+        {
+            name: min(
+                min((each[name] for each in given if name in each), default=default), getattr(ceiling, name)
+            )
+            for name, default in DEFAULT_LIMITS
+        }
+    )
+
+
+DEFAULT_LIMITS = Limits()
 _ADVICE = {
     "cpu_limit": "The call used more than its {cpu_seconds:g} s of CPU. Ask for less work in one call.",
     "time_limit": "The call ran longer than its {wall_seconds:g} s. Ask for less work in one call.",

@@ -54,17 +54,17 @@ class Locator:
             if location.postgres is not None:
                 return self._postgres(location.postgres, tenant)
             assert location.path
-            path = self._root / location.path
-            if path.suffix.lower() in SUFFIXES or path.is_dir():
-                path = await self._convert(name, path, source)
+            path = os.path.join(self._root, location.path)
+            if location.path.suffix.lower() in SUFFIXES or os.path.isdir(path):
+                path = str(await self._convert(name, Path(path), source))
             return self._duckdb(path, tenant)
         except (OSError, SetupError) as error:
             log.error("The source %s cannot be read: %s", name, error)
             message = f"The source {name} cannot be read. Try again later; if it lasts, tell the operator."
             raise Failed(Fault("source_unavailable", message), retryable=True) from error
 
-    def _duckdb(self, path: Path, tenant: str) -> Located:
-        files = {Mount(str(path), _DATABASE): _readable(path)}
+    def _duckdb(self, path: str, tenant: str) -> Located:
+        files = {Mount(path, _DATABASE): _readable(path)}
         with contextlib.suppress(FileNotFoundError):  # Commits that a writer has not yet merged.
             files[Mount(f"{path}.wal", f"{_DATABASE}.wal")] = _readable(f"{path}.wal")
         inodes = str([(status.st_dev, status.st_ino) for status in files.values()])

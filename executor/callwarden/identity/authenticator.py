@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 
-from callwarden.audit.journal import Committer, NotRecorded
+from callwarden.audit.committer import Committer, NotRecorded
 from callwarden.audit.record import Record
 from callwarden.identity import keys
 from callwarden.identity.caller import Caller, Unauthenticated

@@ -17,7 +17,7 @@ from callwarden_policy.errors import Denied, Fault, Invalid, did_you_mean, neare
 from callwarden_policy.opa.answers import Access, Decision, Obligations, Reason
 from callwarden_policy.opa.client import PolicyError
 from callwarden_policy.opa.engine import Policy
-from callwarden_sandbox.limits import Limits
+from callwarden_sandbox.limits import Limits, lowest
 
 _NO_APPROVAL = {"state": "none", "approvers": []}
 _NO_SOURCE = Access(
@@ -111,7 +111,7 @@ def _input(call: Call, touched: Touched) -> dict[str, Any]:
         "caller": call.caller.facts,
         "tool": call.tool.facts,
         "arguments": call.arguments,
-        "query": touched,
+        "query": vars(touched),
         "approval": _NO_APPROVAL,
         "run": {"id": call.request.run_id},
         "time": now(),
@@ -125,23 +125,15 @@ def _raise_denial(decision: Decision) -> None:
 
 
 def _oblige(call: Call, obligations: Obligations) -> None:
-    """Of the limits that the tool and the rules state, the lowest holds, up to the operator's ceiling."""
     _check_sources(call, obligations)
-    stated = [call.tool.declaration.limits.stated()]
-    try:
-        stated += (Limits.model_validate(each).stated() for each in obligations.limits)
-    except ValidationError as error:
-        faults = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
-        raise PolicyError(f"the rule `limits` gave a limit that cannot be enforced ({faults})") from None
-    ceiling = vars(call.catalogue.settings.ceiling)
-    limits: dict[str, Any] = {
-        name: min(min((each[name] for each in stated if name in each), default=default), ceiling[name])
-        for name, default in _DEFAULTS.items()
-    }
-    call.obligations, call.limits = obligations, Limits.model_construct(**limits)
-
-
-_DEFAULTS = vars(Limits())
+    call.obligations, call.limits = obligations, call.tool.limits
+    if obligations.limits:
+        try:
+            stated = [Limits.model_validate(each) for each in obligations.limits]
+        except ValidationError as error:
+            faults = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
+            raise PolicyError(f"the rule `limits` gave a limit that cannot be enforced ({faults})") from None
+        call.limits = lowest([call.tool.declaration.limits, *stated], call.catalogue.settings.ceiling)
 
 
 def _check_sources(call: Call, obligations: Obligations) -> None:

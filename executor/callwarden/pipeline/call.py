@@ -12,7 +12,7 @@ from callwarden.registry.tool import Tool
 from callwarden_policy.errors import CallError, Fault
 from callwarden_policy.opa.answers import Decision, Obligations
 from callwarden_sandbox.jail.usage import Usage
-from callwarden_sandbox.limits import Limits
+from callwarden_sandbox.limits import DEFAULT_LIMITS
 
 if TYPE_CHECKING:
     from callwarden.pipeline.artifacts import Artifact
@@ -74,12 +74,12 @@ class Call:
         self.rights = ""
         self.sent: dict[str, Any] | None = None
         self.arguments: dict[str, Any] = {}
-        self.fingerprint = ""
+        self.validated: dict[str, Any] = {}
         self.touched = NOTHING_TOUCHED
         self.policy_input: dict[str, Any] | None = None
         self.decision: Decision | None = None
-        self.limits = Limits()
-        self.stored = False
+        self.limits = DEFAULT_LIMITS
+        self.committed = False
         self.started = False
         self.usage = Usage()
         self.rows_read = 0
@@ -94,9 +94,14 @@ class Call:
         return self.found
 
     @property
-    def risk(self) -> str:
-        return self.decision.risk if self.decision else self.tool.declaration.risk
-
-    @property
     def has_side_effects(self) -> bool:
         return self.tool.declaration.risk != "read"
+
+    @property
+    def is_kept(self) -> bool:
+        """A plain read can simply be made again, so it leaves audit records but no stored call."""
+        return (
+            self.has_side_effects
+            or bool(self.request.idempotency_key)
+            or self.result.status == "pending_approval"
+        )

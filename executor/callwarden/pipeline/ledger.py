@@ -10,7 +10,8 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import bindparam, select, text, update
 from sqlalchemy.dialects.sqlite import insert
 
-from callwarden.audit.journal import Committer, Journal
+from callwarden.audit.committer import Committer, NotRecorded
+from callwarden.audit.journal import Journal
 from callwarden.audit.record import Record
 from callwarden.pipeline import artifacts, records
 from callwarden.pipeline.call import Call, Result
@@ -26,6 +27,7 @@ UNKNOWN = Fault(
 )
 _INTERRUPTED = Fault("interrupted", "The service stopped during the call. Call again.")
 _POLL_SECONDS = 0.05
+_LARGE_BYTES = 100_000
 _FAULTS = TypeAdapter(tuple[Fault, ...])
 
 _CREATE = (
@@ -51,7 +53,7 @@ class Ledger:
 
     def fingerprint(self, call: Call) -> str:
         """Equal for the same tool and arguments, whatever the order of their members."""
-        canonical = json.dumps([call.tool.name, call.arguments], sort_keys=True)
+        canonical = json.dumps([call.tool.name, call.validated], sort_keys=True)
         return self._sealer.digest("fingerprint", call.caller.tenant, canonical.encode())
 
     def by_key(self, call: Call) -> Row | None:
@@ -84,69 +86,57 @@ class Ledger:
     def note(self, call: Call, kind: str, status: str) -> asyncio.Future[None]:
         return self._committer.record(records.opening(self._sealer, call, kind, status))
 
-    async def create(self, call: Call) -> bool:
+    async def start(self, call: Call) -> bool:
         """Claims the key and appends the decision, in one transaction. False if another call has the key."""
-        status, kept = call.result.status, self._is_kept(call) or call.result.status != "running"
+        status = call.result.status
         record = records.opening(self._sealer, call, "decision", "allowed" if status == "running" else status)
-        row = {
-            "id": call.id,
-            "tenant": call.caller.tenant,
-            "scope": call.caller.scope,
-            "caller": to_json(call.caller.reference).decode(),
-            "tool": call.tool.name,
-            "tool_version": call.tool.version,
-            "risk": call.tool.declaration.risk,
-            "rights": call.rights,
-            "policy_revision": call.result.revision,
-            "run_id": call.request.run_id or None,
-            "tool_call_id": call.request.tool_call_id or None,
-            "idempotency_key": self._key(call),
-            "fingerprint": call.fingerprint,
-            "arguments": self._sealer.seal(to_json(call.arguments), f"{call.id}/arguments") if kept else None,
-            "status": status,
-            "result": self._sealed(call.result) if status != "running" else None,
-            "owner": self._store.writer,
-            "epoch": self._store.epoch,
-            **dict.fromkeys(("created_at", "updated_at"), now()),
-        }
+        row = self._row(call) if call.is_kept else None
 
         def write(journal: Journal) -> bool:
-            if created := journal.execute(_CREATE, **row).rowcount == 1:
+            if claimed := row is None or journal.execute(_CREATE, **row).rowcount == 1:
                 journal.append(record)
-            return created
+            return claimed
 
-        call.stored = True  # The write goes ahead even if this call is cancelled while it waits.
-        self._in_flight.add(call.id)
+        # The write goes ahead even if the call is cancelled while it waits, and then it must be ended.
+        call.committed = True
+        if row and status == "running":
+            self._in_flight.add(call.id)
         try:
-            call.stored = await self._committer.commit(write)
-        except Exception:
-            call.stored = False
+            call.committed = await self._committer.commit(write)
+        except NotRecorded:
+            call.committed = False
             raise
         finally:
-            if not call.stored or status != "running":
+            if not call.committed:
                 self._in_flight.discard(call.id)
-        return call.stored
+        return call.committed
 
     def end(self, call: Call) -> asyncio.Future[None]:
         """A key is given back if no effect can have happened, so that a retry with it runs."""
-        result = call.result
-        spent = result.status == "ok" or (call.started and call.has_side_effects)
-        sealed = self._sealed(result) if result.status != "ok" or self._is_kept(call) else None
-        record = records.outcome(self._sealer, call)
-        save = artifacts.saver(self._store, call.id, call.artifacts if result.status == "ok" else [])
-        changes = {
-            "status": result.status,
-            "result": sealed,
-            "idempotency_key": self._key(call) if spent else None,
-        }
+        result, record = call.result, records.outcome(self._sealer, call)
+        save = artifacts.saver(self._store, call.id, call.artifacts if result.artifacts else [])
+        if call.id in self._in_flight:
+            # Writes keep their order, so from here `end_orphans` can only come second, or after a failure.
+            self._in_flight.remove(call.id)
+            spent = result.status == "ok" or (call.started and call.has_side_effects)
+            changes = {"result": self._sealed(result), "idempotency_key": self._key(call) if spent else None}
 
-        def write(journal: Journal) -> None:
-            if _transition(journal, call.id, self._store.writer, self._store.epoch, changes, record):
-                save(journal)
+            def write(journal: Journal) -> None:
+                if _transition(
+                    journal, call.id, self._store.writer, self._store.epoch, result.status, changes, record
+                ):
+                    save(journal)
+        else:
+            row = self._row(call) if result.artifacts else None  # Artifacts are released through their call.
 
-        # Writes keep their order, so from here `end_orphans` can only come second, or after a failure.
-        self._in_flight.discard(call.id)
-        return self._committer.commit(write)
+            def write(journal: Journal) -> None:
+                if row:
+                    journal.execute(_CREATE, **row)
+                    save(journal)
+                journal.append(record)
+
+        large = bool(result.artifacts) or (call.is_kept and len(result.output) > _LARGE_BYTES)
+        return self._committer.commit(write, large=large)
 
     async def end_orphans(self) -> None:
         """Ends the calls whose process died, or whose outcome could not be written at the time."""
@@ -170,14 +160,36 @@ class Ledger:
         facts |= {name: row[name] for name in ("tool", "tool_version", "run_id")}
         record = Record(row["tenant"], "outcome", facts, {"caller": from_json(row["caller"])})
         key = None if harmless else row["idempotency_key"]
-        changes = {"status": result.status, "result": self._sealed(result), "idempotency_key": key}
+        changes = {"result": self._sealed(result), "idempotency_key": key}
         await self._committer.commit(
-            lambda journal: _transition(journal, row["id"], row["owner"], row["epoch"], changes, record)
+            lambda journal: _transition(
+                journal, row["id"], row["owner"], row["epoch"], result.status, changes, record
+            )
         )
 
-    def _is_kept(self, call: Call) -> bool:
-        """A plain read can be asked again, so its arguments and output are not stored."""
-        return call.has_side_effects or bool(call.request.idempotency_key)
+    def _row(self, call: Call) -> dict[str, Any]:
+        kept, status = call.is_kept, call.result.status
+        return {
+            "id": call.id,
+            "tenant": call.caller.tenant,
+            "scope": call.caller.scope,
+            "caller": to_json(call.caller.reference).decode(),
+            "tool": call.tool.name,
+            "tool_version": call.tool.version,
+            "risk": call.tool.declaration.risk,
+            "rights": call.rights,
+            "policy_revision": call.result.revision,
+            "run_id": call.request.run_id or None,
+            "tool_call_id": call.request.tool_call_id or None,
+            "idempotency_key": self._key(call),
+            "fingerprint": self.fingerprint(call),
+            "arguments": self._sealer.seal(to_json(call.arguments), f"{call.id}/arguments") if kept else None,
+            "status": status,
+            "result": self._sealed(call.result) if kept and status != "running" else None,
+            "owner": self._store.writer,
+            "epoch": self._store.epoch,
+            **dict.fromkeys(("created_at", "updated_at"), now()),
+        }
 
     def _key(self, call: Call) -> str | None:
         key = call.request.idempotency_key
@@ -191,11 +203,17 @@ class Ledger:
 
 
 def _transition(
-    journal: Journal, call_id: str, owner: str, epoch: int, changes: dict[str, Any], record: Record
+    journal: Journal,
+    call_id: str,
+    owner: str,
+    epoch: int,
+    status: str,
+    changes: dict[str, Any],
+    record: Record,
 ) -> bool:
     """Only a running call ends, and only once: whoever comes second changes nothing."""
     ended = journal.execute(
-        _END, call_id=call_id, by=owner, in_epoch=epoch, updated_at=now(), **changes
+        _END, call_id=call_id, by=owner, in_epoch=epoch, status=status, updated_at=now(), **changes
     ).rowcount
     if ended:
         journal.append(record)

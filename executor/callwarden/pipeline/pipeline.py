@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from callwarden.audit.journal import NotRecorded
+from callwarden.audit.committer import NotRecorded
 from callwarden.identity.caller import Caller
 from callwarden.metrics import Metrics
 from callwarden.pipeline import output
@@ -56,15 +56,18 @@ class Pipeline:
             lap("queue")
             await self._govern(call, lap)
         except asyncio.CancelledError:
-            self._stop(call, "cancelled", _CANCELLED)
-            self._record(call).cancel()  # Nobody is left to wait for it; the write goes ahead.
+            if call.result.status == "running":  # A call that is being held stays held.
+                self._stop(call, "cancelled", _CANCELLED)
+            if recording := self._record(call):
+                recording.cancel()  # Nobody is left to wait for it; the write goes ahead.
             raise
         except Exception as error:
             self._fail(call, error)
         finally:
             self.admission.leave(caller.tenant)
         try:
-            await self._record(call)
+            if recording := self._record(call):
+                await recording
         except NotRecorded as error:
             if call.started and call.has_side_effects:
                 return call.result.end(
@@ -80,8 +83,7 @@ class Pipeline:
 
         # 2. Validate.
         call.sent = parse_arguments(call.request.arguments)
-        call.arguments = call.tool.parameters.validate(call.sent, call.caller)
-        call.fingerprint = self.ledger.fingerprint(call)
+        call.arguments = call.validated = call.tool.parameters.validate(call.sent, call.caller)
         lap("validate")
 
         # 3. A known key returns its call, before a business rule can object to the repeat.
@@ -107,7 +109,7 @@ class Pipeline:
             return
 
         # 6. Commit the start. A call that loses the race for its key returns the winner's result.
-        while not await self.ledger.create(call):
+        while not await self.ledger.start(call):
             if await self._repeats_earlier_call(call):
                 return
         lap("commit_start")
@@ -119,7 +121,7 @@ class Pipeline:
 
     async def _repeats_earlier_call(self, call: Call) -> bool:
         while earlier := self.ledger.by_key(call):
-            if earlier["fingerprint"] != call.fingerprint:
+            if earlier["fingerprint"] != self.ledger.fingerprint(call):
                 raise Invalid(_CONFLICT)
             earlier = await self.ledger.settled(earlier, call.limits.wall_seconds, ("running",))
             if earlier["idempotency_key"]:  # Otherwise it ended without effect, and gave the key back.
@@ -148,12 +150,12 @@ class Pipeline:
         else:
             call.result.end(status, *faults)
 
-    def _record(self, call: Call) -> asyncio.Future[None]:
+    def _record(self, call: Call) -> asyncio.Future[None] | None:
         self.metrics.count(call)
-        if not call.stored:
+        if not call.committed:
             kind = "check" if call.request.dry_run else "replay" if call.result.replayed else "decision"
             return self.ledger.note(call, kind, call.result.status)
-        return self.ledger.end(call)
+        return None if call.result.status == "pending_approval" else self.ledger.end(call)
 
     async def list_tools(self, caller: Caller) -> list[Tool]:
         catalogue = self.reloader.catalogue

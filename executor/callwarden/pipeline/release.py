@@ -31,7 +31,10 @@ class Release:
         row = self._ledger.by_id(caller.scope, call_id)
         if row is None:
             return Result(call_id).end(
-                "invalid", Fault("unknown_call", "You have no stored call with this id.")
+                "invalid",
+                Fault(
+                    "unknown_call", "You have no such call. A read without an idempotency key is not stored."
+                ),
             )
         try:
             row = await self._ledger.settled(row, min(wait_seconds, MAX_WAIT_SECONDS), _UNFINISHED)

@@ -62,7 +62,7 @@ class Runner:
         try:
             return await self._sandbox.run(step.code.image(call.caller.tenant), job)
         finally:
-            call.started = job.started and call.stored
+            call.started = job.started and call.committed
             call.result.stdout += job.stdout
             call.result.stderr += job.stderr
 
@@ -76,7 +76,7 @@ class Runner:
             raise Failed(
                 Fault("tool_error", f"The tool gave ctx.{request['ask']} a malformed {fields}.")
             ) from None
-        if not call.stored:
+        if not call.committed:
             raise Failed(Fault("tool_error", "A business rule cannot save files."))
         saved = sum(artifact.size for artifact in call.artifacts)
         if len(call.artifacts) >= MAX_FILES or saved + len(body) > call.limits.output_mb * MB:

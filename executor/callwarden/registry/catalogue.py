@@ -59,9 +59,7 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
                 problems.append(str(error))
 
     tools = {
-        name: Tool(
-            definition, {source: settings.sources[source] for source in definition.declaration.sources}
-        )
+        name: Tool(definition, settings)
         for name, definition in taken.items()
         if settings.sources.keys() >= set(definition.declaration.sources)
     }
@@ -72,7 +70,7 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
         for role in tool.declaration.roles or ("agent", "admin")
     }
     for definition in sql_tools.companions(tuple(sorted(roles))) if roles else ():
-        tools.setdefault(definition.declaration.name, Tool(definition, {}))
+        tools.setdefault(definition.declaration.name, Tool(definition, settings))
     return Catalogue(
         settings,
         dict(sorted(tools.items())),

@@ -104,9 +104,7 @@ class Reloader:
             if earlier.declaration.parameters == tool.declaration.parameters:
                 kept[name] = tool
             elif tools.settings.sources.keys() >= earlier.sources.keys():
-                kept[name] = Tool(
-                    earlier.definition, {each: tools.settings.sources[each] for each in earlier.sources}
-                )
+                kept[name] = Tool(earlier.definition, tools.settings)
         return dataclasses.replace(tools, tools=kept)
 
     async def _check(self, bundle: Bundle, arguments: Mapping[str, Any] | None) -> None:

@@ -12,10 +12,11 @@ from pydantic_core import to_json
 from callwarden.registry.declaration import Declaration
 from callwarden.validation.parameters import Parameters
 from callwarden.validation.schema import Schema
-from callwarden.workspace.settings import Source
+from callwarden.workspace.settings import Settings
 from callwarden_policy.opa.engine import Keyed
 from callwarden_sandbox.inside.worker import CODE
 from callwarden_sandbox.jail.image import Image, Interpreter, Mount
+from callwarden_sandbox.limits import lowest
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,11 @@ class Definition:
 
 
 class Tool:
-    def __init__(self, definition: Definition, sources: Mapping[str, Source]) -> None:
+    def __init__(self, definition: Definition, settings: Settings) -> None:
         self.definition = definition
-        self.sources = sources
         self.declaration = declared = definition.declaration
+        self.sources = sources = {name: settings.sources[name] for name in declared.sources}
+        self.limits = lowest([declared.limits], settings.ceiling)
         self.name, self.version = declared.name, definition.version
         self.action, self.parameters = definition.action, definition.parameters
         kind = (

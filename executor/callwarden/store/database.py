@@ -22,6 +22,10 @@ _DIALECT = sqlite.dialect(paramstyle="named")
 type Row = sqlite3.Row
 
 
+class Busy(OSError):
+    pass
+
+
 class Connection:
     def __init__(self, state: Path, *, read_only: bool = False) -> None:
         self._path = state / DATABASE_FILE
@@ -34,6 +38,7 @@ class Connection:
         self._driver.row_factory = sqlite3.Row
         self._driver.execute("PRAGMA synchronous = FULL")
         self._inode = self._path.stat().st_ino
+        self._waits = True
 
     def execute(self, statement: sqlalchemy.ClauseElement, /, **values: Any) -> sqlite3.Cursor:
         sql, constants = _compiled(statement)
@@ -44,11 +49,17 @@ class Connection:
         return rows[0] if rows else None
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        """On disk when it ends without an error."""
+    def transaction(self, *, wait: bool = True) -> Iterator[None]:
+        """On disk when it ends without an error. Raises Busy while another process is writing."""
         if os.stat(self._path).st_ino != self._inode:
             raise OSError(f"{self._path} was replaced, so what is written would be lost")
-        self._driver.execute("BEGIN IMMEDIATE")
+        if wait != self._waits:
+            self._driver.execute(f"PRAGMA busy_timeout = {_LOCK_SECONDS * 1000 * wait}")
+            self._waits = wait
+        try:
+            self._driver.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            raise Busy(str(error)) if error.sqlite_errorname.startswith("SQLITE_BUSY") else error from None
         with self._driver:
             yield
 

@@ -1,19 +1,15 @@
 """Asks one OPA server. Every outcome but a well-formed answer is an error."""
 
-import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, Self
 
 import aiohttp
 from opa_client.opa_async import AsyncOpaClient
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
 
 from callwarden_policy.errors import Failed, Fault
 from callwarden_policy.opa.answers import AccessList, Decision
-
-log = logging.getLogger(__name__)
+from callwarden_policy.opa.local_transport import LocalTransport, OpaRefused
 
 TIMEOUT_SECONDS = 5
 _STRICT = {"strict-builtin-errors": "true"}  # Otherwise a failing built-in is undefined, which drops a deny.
@@ -37,51 +33,21 @@ class PolicyError(Failed):
         self.detail = detail
 
 
-class _Transport(AsyncOpaClient):
-    """The stock client speaks TCP only, and drops the body of an error, which names the failing rule."""
-
-    def connect(self, unix_socket: str | None) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.UnixConnector(unix_socket) if unix_socket else None,
-            headers=self.headers,
-            timeout=aiohttp.ClientTimeout(total=self.timeout),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            json_serialize=lambda value: to_json(value).decode(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
-            raise_for_status=_raise_for_status,
-        )
-
-
-async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
-    if response.status == 200:
-        return
-    try:  # Only the places: the messages quote argument values.
-        errors = (await response.json())["errors"]
-        places = [
-            f"{error['code']} at {error['location']['file']}:{error['location']['row']}" for error in errors
-        ]
-    except (aiohttp.ClientError, ValueError, KeyError, TypeError):
-        places = []
-    raise PolicyError(f"OPA answered HTTP {response.status}. {'; '.join(places)}".strip())
-
-
 class OpaClient:
-    def __init__(
-        self,
-        url: str,
-        package: str = "callwarden",
-        *,
-        token: str | None = None,
-        unix_socket: str | None = None,
-    ) -> None:
-        parts = urlsplit(url)
+    def __init__(self, transport: AsyncOpaClient, package: str = "callwarden") -> None:
         self.pending = 0
-        self._package = package
-        self._transport = _Transport(  # type: ignore[no-untyped-call]
-            ssl=parts.scheme == "https", token=token, retries=0, timeout=TIMEOUT_SECONDS
-        )
-        self._transport.root_url = f"{url.rstrip('/')}/v1"
-        self._transport.connect(unix_socket)
+        self._transport, self._package = transport, package
+
+    @classmethod
+    def local(cls, unix_socket: str) -> Self:
+        return cls(LocalTransport(unix_socket, TIMEOUT_SECONDS))
+
+    @classmethod
+    async def remote(cls, url: str, package: str, token: str | None) -> Self:
+        options = {"ssl": url.startswith("https:"), "token": token, "retries": 0, "timeout": TIMEOUT_SECONDS}
+        transport = AsyncOpaClient(**options)  # type: ignore[no-untyped-call]
+        transport.root_url = f"{url.rstrip('/')}/v1"
+        return cls(await transport.__aenter__(), package)  # type: ignore[no-untyped-call]
 
     async def decide(self, policy_input: Mapping[str, Any]) -> Decision:
         return await self._ask("decision", policy_input, Decision)
@@ -99,10 +65,10 @@ class OpaClient:
         self.pending += 1
         try:
             reply = await self._transport.query_rule(policy_input, self._package, rule, _STRICT)  # type: ignore[arg-type]
-        except (aiohttp.ClientConnectionError, TimeoutError) as error:
-            raise PolicyError(f"OPA did not answer: {error or 'timed out'}", unavailable=True) from error
-        except (aiohttp.ClientError, ValueError) as error:
-            raise PolicyError("OPA's answer is not JSON") from error
+        except (aiohttp.ClientConnectionError, OSError) as error:
+            raise PolicyError(f"OPA did not answer: {str(error) or 'timed out'}", unavailable=True) from error
+        except (OpaRefused, aiohttp.ClientError, ValueError) as error:
+            raise PolicyError(f"OPA gave no decision: {error}") from error
         finally:
             self.pending -= 1
         if not isinstance(reply, dict) or "result" not in reply:

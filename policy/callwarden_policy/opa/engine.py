@@ -111,10 +111,10 @@ class ManagedPolicy(Policy):
 class ExternalPolicy(Policy):
     """Whoever runs that OPA gives it the bundle; here it is only asked."""
 
-    def __init__(self, url: str, package: str, token: str | None) -> None:
+    def __init__(self, url: str, client: OpaClient) -> None:
         super().__init__()
         self._url = url
-        self._client = OpaClient(url, package, token=token)
+        self._client = client
 
     async def activate(self, bundle: Bundle) -> None:
         await self._poll()

@@ -1,7 +1,6 @@
 """An OPA process that serves one revision, on a socket that only this user can reach."""
 
 import asyncio
-import logging
 import os
 import shutil
 import subprocess
@@ -12,8 +11,6 @@ from pathlib import Path
 from callwarden_policy.errors import SetupError
 from callwarden_policy.opa.bundle import Bundle
 from callwarden_policy.opa.client import TIMEOUT_SECONDS, OpaClient, PolicyError
-
-log = logging.getLogger(__name__)
 
 _START_SECONDS = 30
 # PR_SET_PDEATHSIG, so that OPA ends with the service even if that is killed.
@@ -37,7 +34,7 @@ class OpaServer:
         bundle.write(self._folder / "rego")
         # A socket's path may have about a hundred bytes; through a descriptor, any folder will do.
         self._descriptor = os.open(self._folder, os.O_PATH)
-        self.client = OpaClient("http://opa", unix_socket=f"/proc/self/fd/{self._descriptor}/opa.sock")
+        self.client = OpaClient.local(f"/proc/self/fd/{self._descriptor}/opa.sock")
         self._process: subprocess.Popen[bytes] | None = None
 
     def is_running(self) -> bool:
@@ -49,6 +46,7 @@ class OpaServer:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, self._opa, "run", *_OPTIONS],
                 cwd=self._folder,
+                env={"GOGC": "300"},  # Rules can read the environment, so the service's own stays out.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

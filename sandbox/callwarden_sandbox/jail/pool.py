@@ -63,6 +63,9 @@ class Sandbox:
                 self._sessions.append(_Session(key, worker, time.monotonic()))
                 if len(self._sessions) > _MAX_IDLE_SESSIONS:
                     self._sessions.pop(0).worker.close()
+            elif reusable and worker.is_alone:
+                # Ending a process is slow, so a lone one that has answered is ended after the reply.
+                asyncio.get_running_loop().call_soon(worker.close)
             else:
                 worker.close()
             template.jobs -= 1

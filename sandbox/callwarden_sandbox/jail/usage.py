@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import time
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import psutil
 from callwarden_sandbox.limits import MB, Limits
 
 _CORES = len(os.sched_getaffinity(0))
+_STATUS_FIELDS = re.compile(rb"\n(PPid|NSpid|VmRSS|Threads|SigIgn|CapPrm|Seccomp):\t(.*)")
 
 
 @dataclass
@@ -21,8 +23,12 @@ class Usage:
 
 
 def process_status(pid: int) -> dict[bytes, bytes]:
-    with open(f"/proc/{pid}/status", "rb", buffering=0) as status:
-        return dict(line.partition(b":\t")[::2] for line in status.read(1 << 16).splitlines())
+    """The fields that psutil does not give, or gives only with a second read."""
+    descriptor = os.open(f"/proc/{pid}/status", os.O_RDONLY)
+    try:
+        return dict(_STATUS_FIELDS.findall(os.read(descriptor, 1 << 16)))
+    finally:
+        os.close(descriptor)
 
 
 class Meter:
@@ -30,6 +36,7 @@ class Meter:
         self._root = psutil.Process(pid)
         self._files = f"/proc/{pid}/root"
         self._disk = disk
+        self.tasks = 0
         self._cpu_seen = 0.0
         self._sampled_at = time.monotonic()
 
@@ -61,7 +68,7 @@ class Meter:
         if hides_children:  # The kernel keeps no account of such children, so assume the worst.
             spent = max(spent, (now - self._sampled_at) * _CORES)
         usage.cpu_seconds += spent
-        self._cpu_seen, self._sampled_at = cpu, now
+        self.tasks, self._cpu_seen, self._sampled_at = tasks, cpu, now
 
         in_scratch = (scratch.f_blocks - scratch.f_bfree) * scratch.f_frsize
         memory = resident + in_scratch

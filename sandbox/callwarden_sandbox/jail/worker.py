@@ -85,6 +85,10 @@ class Worker:
         if address:
             self._relay = asyncio.create_task(route.relay(listeners[0], address))
 
+    @property
+    def is_alone(self) -> bool:
+        return self._meter.tasks == 1
+
     def is_waiting(self) -> bool:
         """Whether it is alive, and has said nothing out of turn."""
         try:

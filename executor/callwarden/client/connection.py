@@ -54,6 +54,7 @@ class Connection:
         self._end_user = end_user or ""
         local = is_loopback(self._address.rpartition(":")[0])
         options = [("grpc.keepalive_time_ms", 30_000), ("grpc.enable_http_proxy", int(not local))]
+        options += [("grpc.enable_channelz", 0), ("grpc.enable_retries", 0)]
         options += [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 2000)]
         if tls is False or (tls is None and local):
             self._open(options, None)

@@ -39,6 +39,7 @@ _STATUSES: dict[type[Exception], grpc.StatusCode] = {
 }
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Otherwise a second service on the port would silently take half the calls.
+    ("grpc.enable_channelz", 0),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.keepalive_time_ms", 60_000),  # Finds callers that vanished, so that their calls are cancelled.

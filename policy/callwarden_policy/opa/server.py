@@ -13,6 +13,8 @@ from callwarden_policy.opa.bundle import Bundle
 from callwarden_policy.opa.client import TIMEOUT_SECONDS, OpaClient, PolicyError
 
 _START_SECONDS = 30
+# Rules can read the environment, so the service's own stays out. Spare Go threads only add wake-ups.
+_ENVIRONMENT = {"GOGC": "300", "GOMAXPROCS": str(max(1, (os.cpu_count() or 1) // 2))}
 # PR_SET_PDEATHSIG, so that OPA ends with the service even if that is killed.
 _DIE_WITH_PARENT = (
     "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
@@ -46,7 +48,7 @@ class OpaServer:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _DIE_WITH_PARENT, self._opa, "run", *_OPTIONS],
                 cwd=self._folder,
-                env={"GOGC": "300"},  # Rules can read the environment, so the service's own stays out.
+                env=_ENVIRONMENT,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -36,6 +36,7 @@ def main() -> None:
     worker.flush_prints()
     gc.freeze()  # A collection in a worker would copy every page that it walks.
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # An order must not interrupt its sender.
     control.send(b"ready")
     _fork_workers(control, runner)
 
@@ -67,6 +68,8 @@ def _become_worker(
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         isolation.confine(order)
         worker.reseed()
+        worker.rehearse()
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         _greet(channel, order["route"])
         worker.serve(runner)
     except BaseException as error:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from callwarden_sandbox.authoring.context import Context
 from callwarden_sandbox.authoring.errors import ToolError
 from callwarden_sandbox.inside import frames
 from callwarden_sandbox.inside.encoding import encode
@@ -18,6 +19,10 @@ CODE = "/workspace/tools"
 Runner = Callable[[dict[str, Any], bytes], bytes]
 """Takes a request and its body, and returns the result as JSON."""
 
+_REHEARSAL = (
+    b'{"do":"run","call":{"call_id":"00000000000000000000000000000000","idempotency_key":null,"tenant":"none",'
+    b'"subject":"none","end_user":null,"roles":["none"],"attributes":{}},"max_bytes":1000000}'
+)
 _one_question_at_a_time = _thread.allocate_lock()
 
 
@@ -98,6 +103,13 @@ def reseed() -> None:
         sys.modules["numpy.random"].seed()
     if "_ssl" in sys.modules:  # OpenSSL notices a fork by its PID, which here does not change.
         sys.modules["_ssl"].RAND_add(os.urandom(32), 32)
+
+
+def rehearse() -> None:
+    """A first write to a page copies it. Going through a call's motions does that before one is waiting."""
+    request = json.loads(_REHEARSAL.decode())
+    encode([Context(request["call"], ask_host).roles, request])
+    flush_prints()
 
 
 def flush_prints() -> None:

@@ -20,7 +20,7 @@ TEMPLATE_IDLE_SECONDS = 300
 SESSION_IDLE_SECONDS = 1.0
 _MAX_IDLE_TEMPLATES = 64
 _MAX_IDLE_SESSIONS = 16
-_SPARES = 2
+_MAX_SPARES = 8
 
 
 class _Session(NamedTuple):
@@ -63,11 +63,13 @@ class Sandbox:
                 self._sessions.append(_Session(key, worker, time.monotonic()))
                 if len(self._sessions) > _MAX_IDLE_SESSIONS:
                     self._sessions.pop(0).worker.close()
-            elif reusable and worker.is_alone:
-                # Ending a process is slow, so a lone one that has answered is ended after the reply.
+            elif reusable:
+                # Ending a process is slow, so one that has answered is ended once the reply is on its way.
                 asyncio.get_running_loop().call_soon(worker.close)
             else:
                 worker.close()
+            if self._templates.get(image) is template:
+                template.restock(shape, 1 if session else _MAX_SPARES)
             template.jobs -= 1
             template.last_used = time.monotonic()
 
@@ -93,11 +95,7 @@ class Sandbox:
                 template = self._templates[image] = self._start(image)
             template.jobs += 1
             try:
-                worker = self._resume(key) if key else None
-                if worker is None:
-                    worker = await template.worker(shape)
-                    template.restock(shape, 1 if key else _SPARES)
-                return template, worker
+                return template, (self._resume(key) if key else None) or await template.worker(shape)
             except BaseException as error:
                 template.jobs -= 1
                 if not isinstance(error, SetupError | OSError):

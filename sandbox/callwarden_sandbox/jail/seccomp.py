@@ -16,11 +16,12 @@ llistxattr lseek madvise membarrier mincore mkdirat mknodat mmap mount mprotect 
 newfstat newfstatat newuname openat pipe2 ppoll prctl pread64 preadv prlimit64 pselect6 pwrite64 pwritev read
 readahead readlinkat readv recvfrom recvmmsg recvmsg renameat renameat2 restart_syscall rseq rt_sigaction
 rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait sched_get_priority_max
-sched_get_priority_min sched_getaffinity sched_getparam sched_getscheduler sched_setaffinity sched_yield
-sendfile64 sendmmsg sendmsg sendto set_robust_list set_tid_address setgid setitimer setpgid setpriority
-setresgid setresuid setrlimit setsid setsockopt setuid shutdown sigaltstack signalfd4 socketpair statfs statx
-symlinkat sysinfo tgkill timer_create timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create
-timerfd_gettime timerfd_settime times tkill truncate umask unlinkat utimensat wait4 waitid write writev
+sched_get_priority_min sched_getaffinity sched_getparam sched_getscheduler sched_setaffinity
+sched_setscheduler sched_yield sendfile64 sendmmsg sendmsg sendto set_robust_list set_tid_address setgid
+setitimer setpgid setpriority setresgid setresuid setrlimit setsid setsockopt setuid shutdown sigaltstack
+signalfd4 socketpair statfs statx symlinkat sysinfo tgkill timer_create timer_delete timer_getoverrun
+timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime times tkill truncate umask unlinkat
+utimensat wait4 waitid write writev
 """
 _ALLOWED_ON_X86 = """
 access alarm arch_prctl chmod chown creat dup2 epoll_create epoll_wait eventfd fork getdents getpgrp lchown

@@ -26,6 +26,7 @@ from callwarden_sandbox.limits import Limits
 _START_SECONDS = 60
 _FORK_SECONDS = 10
 _SHAPES_KEPT = 4
+_BUSY_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Template:
         self.jobs = 0
         self.last_used = time.monotonic()
         self._image = image
+        self._stock, self._stocked_at = 1, 0.0
         self._folder = Path(tempfile.mkdtemp(prefix="jail-", dir=launcher.folder))
         self._disk = _folder_for_jail(self._folder) if image.disk else None
         self._spares: dict[Shape, deque[asyncio.Task[Worker]]] = {}
@@ -105,9 +107,15 @@ class Template:
                 worker.close()
         return await self._fork(shape)
 
-    def restock(self, shape: Shape, count: int) -> None:
+    def restock(self, shape: Shape, most: int) -> None:
+        """The stock doubles while it empties quickly. Forks in a row cost less than forks between calls."""
         spares = self._spares[shape] = self._spares.pop(shape, deque())  # The last one used comes last.
-        while len(spares) < count:
+        if len(spares) > 1:
+            return
+        now = time.monotonic()
+        self._stock = min(self._stock * 2 if now - self._stocked_at < _BUSY_SECONDS else 2, most)
+        self._stocked_at = now
+        while len(spares) < self._stock:
             spares.append(asyncio.create_task(self._fork(shape)))
         if len(self._spares) > _SHAPES_KEPT:
             _discard(self._spares.pop(next(iter(self._spares))))

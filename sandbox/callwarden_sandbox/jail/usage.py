@@ -2,18 +2,18 @@
 
 import contextlib
 import os
-import re
 import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from callwarden_sandbox.limits import MB, Limits
 
 _CORES = len(os.sched_getaffinity(0))
-_STATUS_FIELDS = re.compile(rb"\n(PPid|NSpid|VmRSS|Threads|SigIgn|CapPrm|Seccomp):\t(.*)")
+_TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 
 
 @dataclass
@@ -22,77 +22,92 @@ class Usage:
     peak_memory_mb: float = 0
 
 
-def process_status(pid: int) -> dict[bytes, bytes]:
-    """The fields that psutil does not give, or gives only with a second read."""
-    descriptor = os.open(f"/proc/{pid}/status", os.O_RDONLY)
+def read_proc(pid: int, name: str) -> bytes:
+    descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
     try:
-        return dict(_STATUS_FIELDS.findall(os.read(descriptor, 1 << 16)))
+        return os.read(descriptor, 1 << 13)
     finally:
         os.close(descriptor)
 
 
+class _Process(NamedTuple):
+    pid: int
+    cpu_seconds: float
+    """Its own, and that of the children it has waited for."""
+    threads: int
+    resident: int
+    hides_children: bool
+
+
+def _measure(pid: int) -> _Process:
+    """One read, where psutil needs three and does not tell which signals are ignored. See proc_pid_stat(5)."""
+    fields = read_proc(pid, "stat").rpartition(b") ")[2].split()
+    threads, pages = int(fields[17]), int(fields[21])
+    if fields[0] == b"Z" and threads > 1:  # The first thread has exited; memory shows under the others.
+        pid = max(thread.id for thread in psutil.Process(pid).threads() if thread.id != pid)
+        pages = int(read_proc(pid, "statm").split()[1])
+    ignores = bool(int(fields[30]) >> (signal.SIGCHLD - 1) & 1)
+    return _Process(pid, sum(map(int, fields[11:15])) / _TICKS, threads, pages * _PAGE, ignores)
+
+
 class Meter:
     def __init__(self, pid: int, disk: Path | None) -> None:
-        self._root = psutil.Process(pid)
+        self._pid, self._disk = pid, disk
         self._files = f"/proc/{pid}/root"
-        self._disk = disk
-        self.tasks = 0
         self._cpu_seen = 0.0
-        self._sampled_at = time.monotonic()
+        self.sampled_at = time.monotonic()
+
+    def glance(self, usage: Usage) -> None:
+        """For a request that succeeded before the first sample was due: books the worker's own use."""
+        with contextlib.suppress(OSError, ValueError, psutil.Error):
+            worker = _measure(self._pid)
+            self._book(usage, [worker], worker.resident)
 
     def sample(self, usage: Usage, limits: Limits) -> str:
         """Adds what was used since the last sample to `usage`; returns the code of a limit now passed."""
         try:
             alone = sum(map(str.isdigit, os.listdir(f"{self._files}/proc"))) == 1
-            tree = [self._root] if alone else [self._root, *self._root.children(recursive=True)]
+            children = [] if alone else psutil.Process(self._pid).children(recursive=True)
             scratch = os.statvfs(f"{self._files}/tmp")
         except (OSError, psutil.Error):
             return ""  # It has ended.
-        cpu, tasks, resident, hides_children, holders = 0.0, 0, 0, False, []
-        for process in tree:
-            with contextlib.suppress(OSError, psutil.Error):
-                cpu += sum(process.cpu_times()[:4])
-                status = process_status(process.pid)
-                tasks += int(status[b"Threads"])
-                hides_children |= bool(int(status[b"SigIgn"], 16) >> (signal.SIGCHLD - 1) & 1)
-                if b"VmRSS" not in status and int(status[b"Threads"]) > 1:
-                    # The first thread has exited, and the memory shows only under the others.
-                    process = psutil.Process(process.threads()[-1].id)
-                    status = process_status(process.pid)
-                resident += int(status.get(b"VmRSS", b"0").split()[0]) * 1024
-                holders.append(process)
-
-        now = time.monotonic()
-        # The total falls when a child that nobody waits for ends; what it had used stays counted.
-        spent = max(cpu - self._cpu_seen, 0)
-        if hides_children:  # The kernel keeps no account of such children, so assume the worst.
-            spent = max(spent, (now - self._sampled_at) * _CORES)
-        usage.cpu_seconds += spent
-        self.tasks, self._cpu_seen, self._sampled_at = tasks, cpu, now
+        tree = []
+        for pid in (self._pid, *(child.pid for child in children)):
+            with contextlib.suppress(OSError, ValueError, psutil.Error):
+                tree.append(_measure(pid))
 
         in_scratch = (scratch.f_blocks - scratch.f_bfree) * scratch.f_frsize
-        memory = resident + in_scratch
+        memory = sum(process.resident for process in tree) + in_scratch
         if memory > limits.memory_mb * MB:  # Resident size counts shared pages once for each sharer.
-            memory = sum(map(_proportional_size, holders)) + in_scratch
-        usage.peak_memory_mb = max(usage.peak_memory_mb, memory / MB)
-
+            memory = sum(map(_proportional_size, tree)) + in_scratch
+        self._book(usage, tree, memory)
         passed = {
             "memory_limit": memory > limits.memory_mb * MB,
             "cpu_limit": usage.cpu_seconds > limits.cpu_seconds,
-            "process_limit": tasks > limits.processes,
+            "process_limit": sum(process.threads for process in tree) > limits.processes,
             "scratch_limit": not (scratch.f_bfree and scratch.f_ffree),
             "spill_limit": self._disk is not None and _size_on_disk(self._disk) > limits.spill_mb * MB,
         }
         return next((code for code, over in passed.items() if over), "")
 
+    def _book(self, usage: Usage, tree: list[_Process], memory: int) -> None:
+        now, cpu = time.monotonic(), sum(process.cpu_seconds for process in tree)
+        # The total falls when a child that nobody waits for ends; what it had used stays counted.
+        spent = max(cpu - self._cpu_seen, 0)
+        if any(process.hides_children for process in tree):  # The kernel keeps no account of them.
+            spent = max(spent, (now - self.sampled_at) * _CORES)
+        usage.cpu_seconds += spent
+        usage.peak_memory_mb = max(usage.peak_memory_mb, memory / MB)
+        self._cpu_seen, self.sampled_at = cpu, now
 
-def _proportional_size(process: psutil.Process) -> int:
+
+def _proportional_size(process: _Process) -> int:
     try:
-        return int(process.memory_full_info().pss)
+        return int(psutil.Process(process.pid).memory_full_info().pss)
     except psutil.NoSuchProcess:
         return 0
     except psutil.AccessDenied:
-        return int(process.memory_info().rss)
+        return process.resident
 
 
 def _size_on_disk(folder: Path) -> int:

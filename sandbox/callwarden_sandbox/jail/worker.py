@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -20,12 +21,16 @@ from callwarden_policy.errors import CallError, Fault, SetupError
 from callwarden_sandbox.inside import frames
 from callwarden_sandbox.jail import answers, route
 from callwarden_sandbox.jail.prints import Stream
-from callwarden_sandbox.jail.usage import Meter, Usage, process_status
+from callwarden_sandbox.jail.usage import Meter, Usage, read_proc
 from callwarden_sandbox.limits import MB, Limits, Stopped, exceeded
 
 SAMPLE_SECONDS = 0.01
 _MAX_HEADER = MB
 _CREDENTIALS = struct.Struct("3i")
+# PID 1 of a namespace, without capabilities, under a seccomp filter.
+_CONFINED = re.compile(
+    rb"\nPPid:\t(?P<parent>\d+)\n.*?\nNSpid:[\t\d]*\t1\n.*?\nCapPrm:\t0+\n.*?\nSeccomp:\t2\n", re.DOTALL
+)
 _samplers = ThreadPoolExecutor(2, "sampler")
 
 
@@ -77,17 +82,12 @@ class Worker:
             raise SetupError(f"a worker could not confine itself: {self._streams[1].take()}")
         pid = _CREDENTIALS.unpack(extras[socket.SCM_CREDENTIALS])[0]
         self._pidfd = os.pidfd_open(pid)
-        status = process_status(pid)
-        confined = int(status[b"PPid"]) == template_pid and status[b"NSpid"].endswith(b"\t1")
-        if not confined or int(status[b"CapPrm"], 16) or status[b"Seccomp"] != b"2":
+        confined = _CONFINED.search(read_proc(pid, "status"))
+        if not confined or int(confined["parent"]) != template_pid:
             raise SetupError("a worker is not confined as it should be")
         self._meter = Meter(pid, self.disk)
         if address:
             self._relay = asyncio.create_task(route.relay(listeners[0], address))
-
-    @property
-    def is_alone(self) -> bool:
-        return self._meter.tasks == 1
 
     def is_waiting(self) -> bool:
         """Whether it is alive, and has said nothing out of turn."""
@@ -108,8 +108,11 @@ class Worker:
                     answer, result = await self._exchange(job)
                 finally:
                     timer.cancel()
+                    watched = self._watcher is not None
                     self._stop_watching()
-            if breach := self._breach or self._meter.sample(job.usage, job.limits):
+            if not (watched or answer):
+                self._meter.glance(job.usage)
+            elif breach := self._breach or self._meter.sample(job.usage, job.limits):
                 raise exceeded(breach, job.limits)
             if "error" in answer:
                 raise answers.error_from(answer["error"], job.limits)
@@ -125,7 +128,7 @@ class Worker:
             job.stdout, job.stderr = self._streams[0].take(), self._streams[1].take()
 
     async def _exchange(self, job: Job) -> tuple[dict[str, Any], bytes]:
-        job.started = True
+        job.started, self._meter.sampled_at = True, time.monotonic()
         await self._loop.sock_sendall(self._channel, frames.pack(to_json(job.request), job.body))
         while True:
             header_size, body_size = frames.PREFIX.unpack(await self._read(frames.PREFIX.size))

@@ -81,7 +81,7 @@ def stage_totals(service):
 def stages(service, call):
     """The mean time of each stage in ms, over 500 calls back to back, from the service's own metrics."""
     before = stage_totals(service)
-    for number in range(900_000, 900_500):
+    for number in range(9000, 9500):
         call(number)
     spent = {key: value - before.get(key, 0) for key, value in stage_totals(service).items()}
     return {

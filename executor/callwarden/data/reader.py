@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachetools import TTLCache
 from pydantic import BaseModel
@@ -31,6 +31,12 @@ class Touched(BaseModel):
     source: str = ""
     tables: list[str] = []
     columns: list[str] = []
+
+
+class Table(NamedTuple):
+    text: bytes
+    rows: int
+    truncated: bool
 
 
 type TouchedCache = TTLCache[Hashable, tuple[Touched, int]]
@@ -90,11 +96,14 @@ class Reader:
                 self._cache[key] = known
         return known[0]
 
-    async def query(self, sql: str, parameters: Mapping[str, Any], touched: Touched, rows: int) -> bytes:
+    async def query(self, sql: str, parameters: Mapping[str, Any], touched: Touched, rows: int) -> Table:
         """`touched` is what policy has allowed. The query runs only if it reads no more than that."""
         request = {"do": "query", "sql": sql, "parameters": parameters, "allowed": touched, "rows": rows}
         try:
-            return await self._ask(request | {"output_mb": self._limits.output_mb})
+            count, truncated, text = (await self._ask(request | {"output_mb": self._limits.output_mb})).split(
+                b" ", 2
+            )
+            return Table(text, int(count), truncated == b"1")
         except Failed:
             self._cache.pop(self._key(sql), None)
             raise

@@ -35,7 +35,7 @@ def result(ended: Result, tool_call_id: str = "") -> pb.Result:
     return pb.Result(
         call_id=ended.call_id,
         status=pb.Status.Value(f"STATUS_{ended.status.upper()}"),
-        output_json=ended.output.decode(),
+        output_json=ended.output.decode(errors="replace"),
         error=pb.Error(faults=map(_fault, ended.faults[:50]), retryable=ended.retryable)
         if ended.faults
         else None,

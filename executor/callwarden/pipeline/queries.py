@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from callwarden.data.locations import Locator
-from callwarden.data.reader import Reader, Touched, rules_for, touched_cache
+from callwarden.data.reader import Reader, Table, Touched, rules_for, touched_cache
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.call import Call
 from callwarden.registry.tool import SqlAction
@@ -38,7 +38,7 @@ class Queries:
             except Invalid as error:
                 raise _blamed(error, action) from None
 
-    async def run(self, call: Call, action: SqlAction) -> bytes:
+    async def run(self, call: Call, action: SqlAction) -> bytes | Table:
         if action.do != "query":
             return await self._describe(call, action)
         if action.query is None:
@@ -60,18 +60,15 @@ class Queries:
             touched = noted["query"] = await (await self._reader(call, source)).touched(query.sql)
             reader = await self._reader(call, source, await self._authority.allow_reading(call, touched))
             allowance = call.limits.rows - call.rows_read
-            answer = await reader.query(query.sql, query.parameters, touched, allowance)
-            table = from_json(answer)
-            if table["truncated"]:
-                raise exceeded(
-                    "row_limit" if len(table["rows"]) == allowance else "output_limit", call.limits
-                )
+            table = await reader.query(query.sql, query.parameters, touched, allowance)
+            if table.truncated:
+                raise exceeded("row_limit" if table.rows == allowance else "output_limit", call.limits)
         except CallError as error:
             noted["code"] = error.code
             raise
-        noted["rows"] = len(table["rows"])
-        call.rows_read += len(table["rows"])
-        return answer
+        noted["rows"] = table.rows
+        call.rows_read += table.rows
+        return table.text
 
     async def _describe(self, call: Call, action: SqlAction) -> bytes:
         doors: dict[str, list[Obligations]] = {}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
+from callwarden.data.reader import Table
 from callwarden.pipeline.artifacts import Artifact
 from callwarden.pipeline.call import Call
 from callwarden.pipeline.queries import Queries, ToolQuery
@@ -44,7 +45,7 @@ class Runner:
         if isinstance(call.tool.action, SqlAction):
             await self._queries.prepare(call, call.tool.action)
 
-    async def run(self, call: Call) -> bytes:
+    async def run(self, call: Call) -> bytes | Table:
         if isinstance(call.tool.action, SqlAction):
             return await self._queries.run(call, call.tool.action)
         return await self._step(call, call.tool.action)

@@ -153,11 +153,11 @@ class Worker:
         while len(self._received) < size:
             await self._readable()
             with contextlib.suppress(BlockingIOError):
-                data = self._channel.recv(1 << 16 if size < 1 << 16 else MB)
+                data = self._channel.recv(min(max(size - len(self._received), 1 << 14), MB))
                 if not data:
                     raise EOFError
                 self._received += data
-        taken = bytes(self._received[:size])
+        taken = bytes(memoryview(self._received)[:size])
         del self._received[:size]
         return taken
 

@@ -1,6 +1,7 @@
 """Runs SQL on one source. The supervisor gives a worker only requests that open it the same way."""
 
 import functools
+import gc
 import importlib
 import os
 from typing import Any
@@ -23,6 +24,9 @@ _CUT = (
 
 def load(engine: str) -> Runner:
     importlib.import_module(f"callwarden_sandbox.sql.{engine}")
+    gc.set_threshold(
+        100_000
+    )  # Each row is a list, and at the default a result would set off many collections.
     return _handle
 
 
@@ -46,10 +50,10 @@ def _handle(request: dict[str, Any], opening: bytes) -> bytes:
 
     room = request["output_mb"] * MB * 9 // 10  # The rest is for the columns and the notice.
     table = session.query(request["sql"], request["parameters"], request["rows"], room)
+    count = len(table["rows"])
     if table["truncated"]:
-        count = len(table["rows"])
         table["notice"] = _CUT.format(count=count, limit="row" if count == request["rows"] else "size")
-    return to_json(table)
+    return b"%d %d %s" % (count, table["truncated"], to_json(table))  # So that the service need not parse it.
 
 
 @functools.cache

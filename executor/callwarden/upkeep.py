@@ -33,6 +33,7 @@ class Upkeep:
             "status": "unavailable" if outages else "degraded" if reloader.problems else "ok",
             "ready": not outages,
             "policy_revision": self._policy.revision,
+            "loaded_at": reloader.loaded_at,
             "tools": len(reloader.catalogue.tools),
             "problems": outages + reloader.problems,
         }

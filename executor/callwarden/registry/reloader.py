@@ -15,6 +15,7 @@ from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.folder import ToolFolder, files_under
 from callwarden.registry.loader import Loader
 from callwarden.registry.tool import Tool
+from callwarden.store.tables import now
 from callwarden.validation.shapes import outline
 from callwarden.workspace.layout import SETTINGS_FILE, Workspace
 from callwarden.workspace.settings import READ_AT_START, Settings
@@ -45,6 +46,7 @@ class Reloader:
         self.catalogue = Catalogue(settings)
         self.bundle: Bundle | None = None
         self.problems: list[str] = []
+        self.loaded_at = ""
         self._workspace, self._started_with, self._policy, self._opa = workspace, settings, policy, opa
         self._snapshots = folder / "code"
         self._snapshots.mkdir()
@@ -54,7 +56,7 @@ class Reloader:
         self._passed: Any = None
 
     async def reload(self) -> None:
-        self._loaded = await asyncio.to_thread(self._fingerprint)
+        began, self._loaded = now(), await asyncio.to_thread(self._fingerprint)
         problems: list[str] = []
         settings, tools = self.catalogue.settings, self.catalogue
         with _noting(problems, SETTINGS_FILE):
@@ -75,7 +77,7 @@ class Reloader:
         for problem in problems:
             if problem not in self.problems:
                 log.warning("%s", problem)
-        self.problems = problems
+        self.problems, self.loaded_at = problems, began
         self._remove_old_snapshots()
 
     async def _reload_policy(self, tools: Catalogue, problems: list[str]) -> bool:
@@ -141,7 +143,7 @@ class Reloader:
 
     def _remove_old_snapshots(self) -> None:
         """A call that began before an edit may need its code until its time is up."""
-        now = time.monotonic()
+        moment = time.monotonic()
         definitions = [tool.definition for tool in self.catalogue.tools.values()]
         definitions += (each for file in self.catalogue.files.values() for each in file.definitions)
         used = {path for each in definitions for path in each.snapshots}
@@ -149,7 +151,8 @@ class Reloader:
             if path in used:
                 self._last_used.pop(path, None)
             elif (
-                now - self._last_used.setdefault(path, now) > 2 * self.catalogue.settings.ceiling.wall_seconds
+                moment - self._last_used.setdefault(path, moment)
+                > 2 * self.catalogue.settings.ceiling.wall_seconds
             ):
                 del self._last_used[path]
                 shutil.rmtree(path)

@@ -31,6 +31,7 @@ def eventually(condition, seconds=20):
 
 def write(root, files):
     """Writes texts, without their indentation, by path. None removes a file."""
+    root.mkdir(exist_ok=True)
     for name, text in files.items():
         path = root / name
         if text is None:

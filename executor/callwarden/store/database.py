@@ -33,7 +33,7 @@ class Connection:
             raise SetupError(f"nothing has been recorded yet: there is no {self._path}")
         uri = f"{self._path.as_uri()}?mode={'ro' if read_only else 'rw'}"
         self._driver = sqlite3.connect(
-            uri, _LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            uri, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         self._driver.row_factory = sqlite3.Row
         self._driver.execute("PRAGMA synchronous = FULL")
@@ -86,7 +86,7 @@ def exclusively(state: Path) -> Iterator[None]:
 
 def migrate(state: Path) -> None:
     known = sorted(path.stem for path in (_MIGRATIONS / "versions").glob("*.py"))
-    with contextlib.closing(sqlite3.connect(state / DATABASE_FILE, _LOCK_SECONDS)) as driver:
+    with contextlib.closing(sqlite3.connect(state / DATABASE_FILE, timeout=_LOCK_SECONDS)) as driver:
         driver.execute("PRAGMA journal_mode = WAL")
         stamped = driver.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchall()
         version = (

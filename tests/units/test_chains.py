@@ -1,0 +1,112 @@
+import contextlib
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+import sqlalchemy
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from hypothesis import given
+from hypothesis import strategies as st
+
+from callwarden.audit.journal import Journal
+from callwarden.audit.record import Record, details_of
+from callwarden.audit.verify import verify
+from callwarden.store.database import reading
+from callwarden.store.store import Store
+from callwarden.store.tables import audit, metadata
+from callwarden_policy.errors import SetupError
+
+APPEND = """
+import pathlib, sys
+from callwarden.audit.journal import Journal
+from callwarden.audit.record import Record
+from callwarden.store.store import Store
+journal = Journal(Store(pathlib.Path(sys.argv[1]), "node"))
+for number in range(200):
+    with journal.transaction():
+        journal.append(Record("acme", "test", {}, {"number": number}))
+"""
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(),
+    lambda inner: st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+
+
+@pytest.fixture
+def state(tmp_path):
+    with contextlib.closing(Store(tmp_path / "state", "node")) as store:
+        journal = Journal(store)
+        with journal.transaction():
+            for number in range(5):
+                facts = {"call_id": f"c{number}", "tool": "t", "status": "ok", "run_id": "r"}
+                journal.append(
+                    Record(
+                        "acme", "test", facts, {"caller": {"subject": "bot", "end_user": "ana"}, "n": number}
+                    )
+                )
+    return tmp_path / "state"
+
+
+def faults_after(state, sql):
+    with contextlib.closing(sqlite3.connect(state / "state.db")) as database:
+        database.executescript(sql)
+    with reading(state) as connection:
+        return verify(connection).faults
+
+
+def test_processes_that_append_at_once_and_after_a_restart_keep_the_chains_whole(tmp_path):
+    for _ in range(2):
+        writers = [subprocess.Popen([sys.executable, "-c", APPEND, tmp_path / "state"]) for _ in range(2)]
+        assert [writer.wait() for writer in writers] == [0, 0]
+    with reading(tmp_path / "state") as connection:
+        report = verify(connection)
+    assert (report.records, report.faults) == (800, [])
+
+
+@pytest.mark.parametrize("column", [column.name for column in audit.c if column.name != "id"])
+def test_a_change_to_any_column_is_found(state, column):
+    assert faults_after(state, "SELECT 1") == []
+    assert faults_after(state, f"UPDATE audit SET {column} = {column} || '0' WHERE seq = 3")
+
+
+@pytest.mark.parametrize(
+    ("sql", "says"),
+    [
+        ("DELETE FROM audit WHERE seq = 1", "record 2: records 1 to 1 are missing"),
+        ("DELETE FROM audit WHERE seq IN (2, 3)", "record 4: records 2 to 3 are missing"),
+        (
+            "UPDATE audit SET seq = 9 WHERE seq = 2; UPDATE audit SET seq = 2 WHERE seq = 3; UPDATE audit SET seq = 3 WHERE seq = 9",
+            "record 2",
+        ),
+        ("UPDATE audit SET details = '' WHERE seq = 5", "record 5: its details were changed or removed"),
+        ("UPDATE audit SET envelope = x'ff', seq = 'x' WHERE seq = 5", "cannot be read"),
+    ],
+)
+def test_a_break_is_located(state, sql, says):
+    assert says in faults_after(state, sql)[0]
+
+
+@given(JSON.filter(lambda value: value is not None))
+def test_a_detail_reads_back_and_is_not_in_the_envelope(value):
+    first, second = (Record("acme", "test", {}, {"value": value}).row("w", 1, "") for _ in range(2))
+    assert [(detail.name, detail.value) for detail in details_of(first["details"])] == [("value", value)]
+    assert first["envelope"].partition('"details"')[2] != second["envelope"].partition('"details"')[2]
+
+
+def test_the_migrations_give_the_declared_schema(state):
+    with sqlalchemy.create_engine(
+        f"sqlite:///{state}/state.db", poolclass=sqlalchemy.NullPool
+    ).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_state_that_cannot_be_used_whole_is_refused(state):
+    faults_after(state, "UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(SetupError, match="newer Callwarden"):
+        Store(state, "node")
+    (state / "secret.key").unlink()
+    with pytest.raises(SetupError, match=r"secret\.key is missing"):
+        Store(state, "node")

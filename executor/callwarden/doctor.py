@@ -6,11 +6,9 @@ import tempfile
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from pydantic_core import from_json
-
 from callwarden import programs
 from callwarden.data.locations import Locator
-from callwarden.data.reader import Reader, rules_for, touched_cache
+from callwarden.data.reader import Reader, Readers
 from callwarden.identity.caller import Caller
 from callwarden.jails import proven_sandbox
 from callwarden.registry.catalogue import Catalogue
@@ -22,8 +20,6 @@ from callwarden_policy.errors import CallError, SetupError
 from callwarden_policy.opa.bundle import Bundle
 from callwarden_sandbox.jail.pool import Sandbox
 from callwarden_sandbox.jail.profile import host_id
-from callwarden_sandbox.jail.usage import Usage
-from callwarden_sandbox.limits import Limits
 
 
 async def examine(workspace: Workspace | None, say: Callable[[str], None]) -> bool:
@@ -73,39 +69,28 @@ async def _source_problems(
     workspace: Workspace, catalogue: Catalogue, sandbox: Sandbox, say: Callable[[str], None]
 ) -> AsyncIterator[str]:
     """Opens each source as each of its tenants would, and checks the declared queries against its tables."""
+    logging.getLogger("callwarden.data").setLevel(logging.CRITICAL)  # Its problems are printed here instead.
     async with contextlib.aclosing(Locator(workspace, sandbox)) as locator:
+        shared = Readers(sandbox, locator)
         for name, source in catalogue.settings.sources.items():
-            for tenant in (
-                source.tenants if isinstance(source.tenants, dict) else [*source.tenants, "any"][:1]
-            ):
-                place = f"source {name}" + (f" of {tenant}" if isinstance(source.tenants, dict) else "")
+            is_per_tenant = isinstance(source.tenants, dict)
+            for tenant in source.tenants if is_per_tenant else [*source.tenants, "any"][:1]:
+                place = f"source {name} of {tenant}" if is_per_tenant else f"source {name}"
+                reader = Reader(shared, name, source, Caller(tenant, "doctor"))
                 try:
-                    located, rules = (
-                        await locator.locate(name, source, tenant),
-                        rules_for(name, source, tenant),
-                    )
-                    reader = Reader(
-                        sandbox,
-                        touched_cache(),
-                        name,
-                        located,
-                        Caller(tenant, "doctor"),
-                        rules,
-                        Limits(),
-                        Usage(),
-                    )
-                    tables = from_json(await reader.list_tables())["tables"]
+                    listing = await reader.listing()
                 except CallError as error:
-                    yield f"{place}: {error}"
+                    yield f"{place}: {error.__cause__ or error}"
                     continue
-                say(f"ok    {place} has the tables: {', '.join(table['name'] for table in tables)}")
-                for tool in catalogue.tools.values():
-                    if (
-                        isinstance(tool.action, SqlAction)
-                        and tool.action.source == name
-                        and tool.action.query
-                    ):
-                        try:
-                            await reader.touched(tool.action.query)
-                        except CallError as error:
-                            yield f"{tool.definition.place}: {tool.name}, on {place}: {error}"
+                say(f"ok    {place} has the tables: {', '.join(table.name for table in listing.tables)}")
+                async for problem in _query_problems(catalogue, reader, place):
+                    yield problem
+
+
+async def _query_problems(catalogue: Catalogue, reader: Reader, place: str) -> AsyncIterator[str]:
+    for tool in catalogue.tools.values():
+        if isinstance(tool.action, SqlAction) and tool.action.source == reader.name and tool.action.query:
+            try:
+                await reader.touched(tool.action.query)
+            except CallError as error:
+                yield f"{tool.definition.place}: {tool.name}, on {place}: {error}"

@@ -35,6 +35,9 @@ REFUSED = {
     "short row": (CLEAN + "3,SECRET\n", 4, "pad_short_rows"),
     "unclosed quote": ('a,b\n1,"SECRET\n2,x\n', 2, "quote"),
     "no header": ("1,SECRET\n2,Bo\n", 1, "header_row"),
+    "no header, an address": ("SECRET,ann@example.com\nBo,\n", 1, "header_row"),
+    "no header, a value that recurs": ("SECRET,Berlin\nBo,Paris\nCy,Berlin\n", 1, "header_row"),
+    "no header, codes": ("SECRET,123-45-6789\nBo,987-65-4321\n", 1, "header_row"),
     "stray wide row": ("a,b\nx,y\n\nx,SECRET,z\nx,y\n", 4, "header_row"),
     "group names": (",Item,,Money\nid,name,kind,price\n1,SECRET,x,2\n", 2, "header_row"),
     "comma in the only column": ("name\nAnn\nSECRET, John\nBo\n", 3, "header_row"),
@@ -57,7 +60,12 @@ OTHER_SHAPES = [
     ("1,x\n", {"header_row": 0}, ["column_1", "column_2"], [("1", "x")]),
     ("a,b\nBP,1\nTotal,2\n", {"footer_rows": 0}, ["a", "b"], [("BP", "1"), ("Total", "2")]),
     ("k,2023,2024\nx,1,2\n", {}, ["k", "2023", "2024"], [("x", "1", "2")]),
-    (",a,A,a_2\n0,1,2,3\n", {}, ["column_1", "a", "A_3", "a_2"], [("0", "1", "2", "3")]),
+    (
+        ",a,A,a_2\n0,1,2,3\n",
+        {"number_repeated_names": True},
+        ["column_1", "a", "A_3", "a_2"],
+        [("0", "1", "2", "3")],
+    ),
     (",a\n0,x\n1,y\n", {}, ["column_1", "a"], [("0", "x"), ("1", "y")]),
     (
         '"x"" --","two\nlines",line,v\n1,2,3,4\n',
@@ -87,6 +95,10 @@ def test_refusal_names_the_line_and_the_fix(source, content, line, fix):
 def test_other_shapes(source, content, options, columns, rows):
     table = source.write(content).table(**options)
     assert (table.columns, table.rows) == (columns, rows)
+
+
+def test_a_repeated_name_needs_the_option(source):
+    assert "number_repeated_names to call it 'Name_2'" in str(source.write("name,Name\nx,y\n").refusal())
 
 
 def test_two_delimiters_that_fit_equally_need_the_option(source):

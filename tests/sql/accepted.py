@@ -90,6 +90,8 @@ SELECT acme FROM (PIVOT orders ON tenant IN ('acme') USING count(*) GROUP BY not
 WITH p AS (PIVOT lines ON sku IN ('a') USING sum(qty)) SELECT * FROM p ORDER BY id
 SELECT p.a FROM lines PIVOT (sum(qty) FOR sku IN ('a', 'b' AS bee)) p ORDER BY id
 SELECT * FROM (SELECT sku, qty FROM lines) PIVOT (sum(qty) AS q FOR sku IN ('a'))
+PIVOT orders ON tenant USING sum(total) GROUP BY customer_id ORDER BY customer_id
+WITH p AS (SELECT id, sku, qty FROM lines) SELECT * FROM (PIVOT p ON sku USING sum(qty)) ORDER BY id
 UNPIVOT products ON sku, title INTO NAME k VALUE v
 SELECT k, v FROM products UNPIVOT INCLUDE NULLS (v FOR k IN (sku, title))
 SELECT a.id, b.id FROM orders a ASOF LEFT JOIN orders b ON a.placed > b.placed ORDER BY 1

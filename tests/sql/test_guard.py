@@ -87,7 +87,7 @@ DUCKDB = [
     ("FROM $$x$$", "forbidden_table"),
     ("FROM (DESCRIBE t)", "forbidden_construct"),
     ("FROM (SUMMARIZE t)", "forbidden_construct"),
-    ("PIVOT t ON a USING sum(b)", "forbidden_construct"),
+    ("PIVOT t ON a USING sum(b + :n)", "forbidden_construct"),
     ("ATTACH 'x.duckdb'", "not_read_only"),
     ("PRAGMA version", "not_read_only"),
     ("INSTALL httpfs", "not_read_only"),

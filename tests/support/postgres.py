@@ -9,10 +9,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psycopg
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from psycopg import sql
 
 ADMIN = "postgres"
@@ -20,10 +24,25 @@ READER = "reader"
 PASSWORD = "canary-password"
 
 
-@dataclass(frozen=True)
 class PostgresServer:
-    port: int
-    host: str = "127.0.0.1"
+    host = "127.0.0.1"
+
+    def __init__(self, folder: Path) -> None:
+        self.port = _free_port()
+        self.certificate = folder / "data" / "server.crt"
+        """Self-signed, for the name localhost alone."""
+        self._folder = folder
+
+    def start(self) -> None:
+        log = self._folder / "log"
+        options = ["-D", self._folder / "data", "-h", self.host, "-p", str(self.port), "-k", "", "-F", "-l"]
+        with log.open("w") as output:
+            self._process = subprocess.Popen([*_command("postgres"), *options], stdout=output, stderr=output)
+        _wait_until_ready(self, self._process, log)
+
+    def stop(self) -> None:
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait(timeout=30)
 
     def conninfo(self, database: str = "postgres", user: str = READER) -> str:
         """`READER` may read every table and write none; `ADMIN` is the superuser."""
@@ -44,7 +63,7 @@ class PostgresServer:
 @contextmanager
 def postgres_server() -> Iterator[PostgresServer]:
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
-        data, password, log = (Path(folder, name) for name in ("data", "password", "log"))
+        data, password = Path(folder, "data"), Path(folder, "password")
         password.write_text(PASSWORD)
         options = ["--auth=password", "--encoding=UTF8", "--locale=C", "--no-sync", f"--pwfile={password}"]
         made = subprocess.run(
@@ -52,20 +71,26 @@ def postgres_server() -> Iterator[PostgresServer]:
         )
         if made.returncode:
             raise RuntimeError(f"initdb failed:\n{made.stderr}")
-        server = PostgresServer(_free_port())
-        options = ["-h", server.host, "-p", str(server.port), "-k", "", "-F"]
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [*_command("postgres"), "-D", data, *options], stdout=output, stderr=output
-            )
+        server = PostgresServer(Path(folder))
+        _write_certificate(server.certificate)
         try:
-            _wait_until_ready(server, process, log)
+            server.start()
             server.execute("postgres", f"CREATE ROLE {READER} LOGIN PASSWORD '{PASSWORD}'")
             server.execute("postgres", f"GRANT pg_read_all_data TO {READER}")
             yield server
         finally:
-            process.send_signal(signal.SIGQUIT)
-            process.wait(timeout=30)
+            server.stop()
+
+
+def _write_certificate(path: Path) -> None:
+    key, today = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=localhost")
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, today - timedelta(1), today + timedelta(1)
+    )
+    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM))
+    path.with_suffix(".key").touch(0o600)
+    path.with_suffix(".key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
 def _command(program: str) -> list[str]:

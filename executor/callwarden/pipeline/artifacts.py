@@ -1,9 +1,7 @@
 """Files and large outputs, kept in sealed chunks so that a page or a stream never loads the whole."""
 
-import base64
-import bisect
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
@@ -12,6 +10,7 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import bindparam, delete, insert, select
 
 from callwarden.audit.journal import Journal
+from callwarden.pipeline.pages import Form, Pager, frame_fits
 from callwarden.store.store import Store
 from callwarden.store.tables import artifact_chunks as chunks
 from callwarden.store.tables import artifacts, now
@@ -41,13 +40,13 @@ _REMOVE_CHUNKS = delete(chunks).where(chunks.c.artifact_id == bindparam("id"))
 
 @dataclass(frozen=True)
 class Artifact:
-    """Rows are chunked as JSON arrays, and `frame` is the table around them. Anything else is bytes."""
+    """A chunk holds bytes, or rows with one on each line. `frame` is the table around the rows."""
 
     reference: dict[str, Any]
     chunks: list[tuple[int, bytes]]
     length: int
+    form: Form
     frame: dict[str, Any] | None = None
-    has_rows: bool = False
 
     @property
     def size(self) -> int:
@@ -55,28 +54,63 @@ class Artifact:
 
     @classmethod
     def of_bytes(cls, name: str, media_type: str, content: bytes, settings: Settings) -> Self:
-        pieces = [
-            (start, content[start : start + _CHUNK_BYTES]) for start in range(0, len(content), _CHUNK_BYTES)
-        ]
-        return cls(_reference(name, media_type, len(content), settings), pieces, len(content))
+        is_text = media_type.startswith(("text/", _JSON)) and _is_utf8(content)
+        reference = _reference(name, media_type, len(content), settings)
+        return cls(reference, list(_cut(content)), len(content), "text" if is_text else "base64")
 
     @classmethod
-    def of_output(cls, value: Any, text: bytes, settings: Settings) -> Self:
+    def of_output(cls, value: Any, text: bytes, budget: int, settings: Settings) -> Self:
         rows = rows_of(value)
-        if not rows:
-            return cls.of_bytes("output.json", _JSON, text, settings)
-        step = max(1, len(rows) * _CHUNK_BYTES // len(text))
-        pieces = [(start, to_json(rows[start : start + step])) for start in range(0, len(rows), step)]
         frame = (
-            {key: each for key, each in value.items() if key != "rows"} if isinstance(value, dict) else None
+            {key: each for key, each in value.items() if key != "rows"} if rows and rows is not value else {}
         )
+        if not (rows and frame_fits(frame, budget)):
+            return cls.of_bytes("output.json", _JSON, text, settings)
+        pieces = list(_grouped(map(to_json, rows)))
         size = sum(map(len, _joined(frame, (piece for _, piece in pieces))))
-        return cls(_reference("output.json", _JSON, size, settings), pieces, len(rows), frame, True)
+        return cls(_reference("output.json", _JSON, size, settings), pieces, len(rows), "rows", frame)
+
+    def preview(self, budget: int) -> bytes:
+        return self.page(lambda _: iter(self.chunks), 0, budget)
+
+    def page(
+        self, chunks_from: Callable[[int], Iterator[tuple[int, bytes]]], offset: int, budget: int
+    ) -> bytes:
+        def pieces(first: int) -> Iterator[bytes]:
+            for start, content in chunks_from(first):
+                skipped = max(0, first - start)
+                yield from content.split(b"\n")[skipped:] if self.form == "rows" else [content[skipped:]]
+
+        pager = Pager(self.reference["id"], self.size, self.form, self.length, self.frame or {}, pieces)
+        return pager.page(offset, budget)
 
 
 def rows_of(value: Any) -> list[Any] | None:
     rows = value.get("rows") if isinstance(value, dict) and "columns" in value else value
     return rows if isinstance(rows, list) else None
+
+
+def _is_utf8(content: bytes) -> bool:
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _cut(content: bytes) -> Iterator[tuple[int, bytes]]:
+    return ((start, content[start : start + _CHUNK_BYTES]) for start in range(0, len(content), _CHUNK_BYTES))
+
+
+def _grouped(rows: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    start, size, group = 0, 0, list[bytes]()
+    for row in rows:
+        if size > _CHUNK_BYTES:
+            yield start, b"\n".join(group)
+            start, size, group = start + len(group), 0, []
+        group.append(row)
+        size += len(row) + 1
+    yield start, b"\n".join(group)
 
 
 def _reference(name: str, media_type: str, size: int, settings: Settings) -> dict[str, Any]:
@@ -93,7 +127,7 @@ def _reference(name: str, media_type: str, size: int, settings: Settings) -> dic
 def _joined(frame: dict[str, Any] | None, pieces: Iterator[bytes]) -> Iterator[bytes]:
     yield to_json({**frame, "rows": []})[:-2] if frame else b"["
     for index, piece in enumerate(pieces):
-        yield (b"," if index else b"") + piece[1:-1]
+        yield (b"," if index else b"") + piece.replace(b"\n", b",")
     yield b"]}" if frame else b"]"
 
 
@@ -108,67 +142,23 @@ class Stored:
         self.artifact = Artifact(chunks=[], **from_json(store.sealer.unseal(row["description"], artifact_id)))
 
     def stream(self) -> Iterator[bytes]:
-        pieces = self._pieces(0) if not self.artifact.has_rows else map(to_json, self._pieces(0))
-        whole = _joined(self.artifact.frame, pieces) if self.artifact.has_rows else pieces
-        for piece in whole:
-            yield from (piece[start : start + _CHUNK_BYTES] for start in range(0, len(piece), _CHUNK_BYTES))
+        contents = (content for _, content in self._chunks_from(0))
+        for content in _joined(self.artifact.frame, contents) if self.artifact.form == "rows" else contents:
+            yield from (piece for _, piece in _cut(content))
 
     def page(self, offset: int, budget: int) -> bytes:
-        return page_of(self.artifact, self._pieces(offset), offset, budget)
+        return self.artifact.page(self._chunks_from, offset, budget)
 
-    def _pieces(self, offset: int) -> Iterator[Any]:
+    def _chunks_from(self, offset: int) -> Iterator[tuple[int, bytes]]:
         while offset < self.artifact.length:
             row = self._store.reading.one(_CHUNK_AT, id=self._id, offset=offset)
             if row is None:
                 raise KeyError(self._id)  # It expired meanwhile.
             content = self._store.sealer.unseal(row["content"], f"{self._id}/{row['start']}")
-            piece = (from_json(content) if self.artifact.has_rows else content)[offset - row["start"] :]
-            yield piece
-            offset += len(piece)
-
-
-def page_of(artifact: Artifact, pieces: Iterator[Any], offset: int, budget: int) -> bytes:
-    """As much as fits in `budget` bytes of JSON, with the way to the rest."""
-    taken: Any = [] if artifact.has_rows else b""
-    size = 0
-    for piece in pieces:
-        taken += piece
-        size += len(to_json(piece)) if artifact.has_rows else len(piece)
-        if size > budget:
-            break
-
-    def render(count: int, frame: dict[str, Any] | None) -> bytes:
-        if artifact.has_rows:
-            page = {**(frame or {}), "rows": taken[:count], "total_rows": artifact.length}
-        elif artifact.reference["media_type"].startswith(("text/", _JSON)):
-            while 0 < count < len(taken) and taken[count] & 0xC0 == 0x80:  # Not inside a character.
-                count -= 1
-            page = {"text": taken[:count].decode(errors="replace")}
-        else:
-            page = {"base64": base64.b64encode(taken[:count]).decode()}
-        if offset + count < artifact.length:
-            advice = (
-                "Read on from next_offset in the artifact, or ask for less."
-                if count
-                else "Download the artifact."
+            yield row["start"], content
+            offset = row["start"] + (
+                content.count(b"\n") + 1 if self.artifact.form == "rows" else len(content)
             )
-            page |= {
-                "truncated": True,
-                "artifact_id": artifact.reference["id"],
-                "next_offset": offset + count,
-            }
-            page["notice"] = (
-                f"This is a part of {artifact.size} bytes. {advice} {page.get('notice', '')}".strip()
-            )
-        return to_json(page)
-
-    frame = artifact.frame if len(render(0, artifact.frame)) <= budget else None
-    if len(whole := render(len(taken), frame)) <= budget:
-        return whole
-    return render(
-        max(0, bisect.bisect(range(len(taken)), budget, key=lambda count: len(render(count, frame))) - 1),
-        frame,
-    )
 
 
 def saver(store: Store, call_id: str, made: list[Artifact]) -> Callable[[Journal], None]:

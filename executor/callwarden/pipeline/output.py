@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from callwarden.data.reader import Table
-from callwarden.pipeline.artifacts import Artifact, page_of, rows_of
+from callwarden.pipeline.artifacts import Artifact, rows_of
 from callwarden.pipeline.call import Call
 from callwarden_policy.errors import Failed, Fault
 from callwarden_sandbox.limits import exceeded
@@ -27,10 +27,9 @@ def bound(call: Call, output: bytes | Table) -> None:
         shape = {"type": _TYPES.get(type(value), "number"), "bytes": len(text)}
         call.output_summary = shape if rows is None else shape | {"rows": len(rows)}
         if len(text) > budget:
-            artifact = Artifact.of_output(value, text, call.catalogue.settings)
+            artifact = Artifact.of_output(value, text, budget, call.catalogue.settings)
             call.artifacts.append(artifact)
-            pieces = (from_json(piece) if artifact.has_rows else piece for _, piece in artifact.chunks)
-            text = page_of(artifact, pieces, 0, budget)
+            text = artifact.preview(budget)
     call.result.status, call.result.output = "ok", text
     call.result.artifacts = [artifact.reference for artifact in call.artifacts]
 

@@ -184,11 +184,22 @@ def file_as_table(name: str) -> Invalid:
     return refusal("forbidden_table", f"Files such as {name[:200]!r} cannot be read by name. {_INSPECT}")
 
 
+def finds_its_values(node: exp.Expr) -> bool:
+    """Whether this is a PIVOT without listed values, which DuckDB finds with a statement of its own."""
+    is_pivot = isinstance(node, exp.Pivot) and not node.args.get("unpivot")
+    return is_pivot and not all(isinstance(column, exp.In) for column in _pivot_columns(node))
+
+
+def values_needed(reason: str = "") -> Invalid:
+    advice = "needs its values listed: ON column IN ('a', 'b'). Find them with SELECT DISTINCT."
+    return refusal("forbidden_construct", f"{reason}PIVOT {advice}")
+
+
+def _pivot_columns(node: exp.Expr) -> list[exp.Expr]:
+    return node.expressions if node.this else node.args.get("fields") or []
+
+
 def _judge_pivot(node: exp.Pivot) -> None:
-    """Without listed values, DuckDB turns a PIVOT into several statements, one of which creates a type."""
-    for column in node.expressions if node.this else node.args.get("fields") or ():
-        if not (isinstance(column, exp.In) and column.expressions):
-            message = (
-                "PIVOT needs its values listed: ON column IN ('a', 'b'). Find them with SELECT DISTINCT."
-            )
-            raise refusal("forbidden_construct", message)
+    """IN may not name a type or hold a query."""
+    if any(isinstance(column, exp.In) and not column.expressions for column in _pivot_columns(node)):
+        raise values_needed()

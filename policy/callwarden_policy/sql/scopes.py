@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from callwarden_policy.sql.allowlist import key_of, source_type
+from callwarden_policy.sql.allowlist import finds_its_values, key_of, source_type, values_needed
 from callwarden_policy.sql.columns import ColumnReader, is_call
 from callwarden_policy.sql.lexer import too_deep
 from callwarden_policy.sql.sources import UNKNOWN_OUTPUT, Output, Schema, Scope, Source, TableUse
@@ -27,10 +27,21 @@ def resolve(statement: Statement, schema: Schema) -> list[TableUse]:
     for node in statement.nodes:
         if isinstance(node, exp.Table) and id(node) not in resolver.seen:
             raise refusal("forbidden_construct", "A table is named outside FROM. Select from it instead.")
+        if isinstance(node, exp.Pivot) and finds_its_values(node):
+            _refuse_shadowed_tables(statement, schema)
         name = source_type(node, statement.dialect) if isinstance(node, exp.DataType) else ()
         if name and name not in schema.types:
             raise unknown("type", ".".join(name), sorted(".".join(known) for known in schema.types))
     return [source.use for source in resolver.sources if source.use]
+
+
+def _refuse_shadowed_tables(statement: Statement, schema: Schema) -> None:
+    """The statement that finds a PIVOT's values scopes CTEs in its own way, and could read the table instead."""
+    for node in statement.nodes:
+        if isinstance(node, exp.CTE) and schema.find_table(
+            "", key_of(node.args["alias"].this, statement.dialect)
+        ):
+            raise values_needed("Where a WITH has the name of a table, ")
 
 
 class _Resolver:

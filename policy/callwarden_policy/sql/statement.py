@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from callwarden_policy.sql.allowlist import file_as_table, forbidden_function, judge, not_a_read
+from callwarden_policy.sql.allowlist import (
+    file_as_table,
+    finds_its_values,
+    forbidden_function,
+    judge,
+    not_a_read,
+    values_needed,
+)
 from callwarden_policy.sql.builtins import FUNCTIONS, TYPES
 from callwarden_policy.sql.lexer import Lexed, lex
 from callwarden_policy.sql.parsing import EDGE, parse
@@ -55,6 +62,8 @@ def parse_statement(sql: str, dialect: Dialect, scale: int = 1) -> Statement:
         raise not_a_read(tree.key.upper())
     if sum(isinstance(node, exp.Placeholder) for node in nodes) > len(lexed.parameters):
         raise refusal("syntax_error", "Positional parameters are not supported. Write parameters as :name.")
+    if lexed.parameters and any(map(finds_its_values, nodes)):
+        raise values_needed("In a query with parameters, ")
     return Statement(dialect, lexed, tree, nodes, _reconcile(tokens, nodes, dialect))
 
 

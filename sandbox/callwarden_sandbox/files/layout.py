@@ -18,6 +18,8 @@ HEAD_ROWS = 200
 _MAX_TITLE_ROWS = 30
 _VALUE = re.compile(f"{numeric.ANY_NUMBER}|{temporal.ANY_DATE}")
 _YEAR = re.compile(r"(?:19|20)\d\d")
+_DIGIT = re.compile(r"\d")
+_ADDRESS = re.compile(r"[^@\s]+@[^@\s.]+\.[^@\s]+|https?://\S+")
 _UNIT = re.compile(rf"[(\[].*[)\]]|%|{numeric.CURRENCY}")
 _TOTAL = re.compile(
     r"(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt(?:summe)?) ?:?", re.IGNORECASE
@@ -93,9 +95,9 @@ def _find_header(head: list[Row], origin: Origin) -> int:
                 row=number,
                 value=header,
             )
-    if _looks_like_data(header):
+    if _looks_like_data(header) or _resembles_rows(header, below):
         raise origin.problem(
-            "this row should hold the column names, but has numbers or dates. "
+            "this row should hold the column names, but looks like data. "
             "Set {options}.header_row to the row of the names, or to 0 if there is none.",
             row=number,
             value=header,
@@ -108,6 +110,24 @@ def _looks_like_data(header: list[str]) -> bool:
     years = [int(cell) for cell in values if _YEAR.fullmatch(cell)]
     one_column_a_year = len(values) == len(years) > 1 and all(abs(a - b) == 1 for a, b in pairwise(years))
     return bool(values) and not one_column_a_year
+
+
+def _resembles_rows(header: list[str], below: list[list[str]]) -> bool:
+    """Signs that a row of text is a record, which as column names no filter or mask would cover."""
+    rows = [cells for cells in below if cells != header]
+    for at, name in enumerate(header):
+        cells = [row[at] for row in rows if at < len(row) and row[at]]
+        if name and (_ADDRESS.fullmatch(name) or name in cells):
+            return True
+        is_code = _DIGIT.search(name) and not _is_value(name)
+        if is_code and {_shape(cell) for cell in cells} == {_shape(name)}:
+            return True
+    return False
+
+
+def _shape(cell: str) -> str:
+    """`AB-123` and `C-4567` have one shape."""
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", cell))
 
 
 def _check_first_row(data: list[Row], origin: Origin) -> None:

@@ -12,9 +12,13 @@ def table_name(*parts: str) -> str:
     return "_".join(kept.split()) or "data"
 
 
+def one_line(cell: str) -> str:
+    return re.sub(r"[\s\x00]+", " ", unicodedata.normalize("NFC", cell))
+
+
 def column_names(header: Sequence[str]) -> list[str]:
     """The header as written, on one line each; `column_3` for an empty name, `name_2` for a repeated one."""
-    written = [re.sub(r"[\s\x00]+", " ", unicodedata.normalize("NFC", cell)) for cell in header]
+    written = list(map(one_line, header))
     reserved = {name.lower() for name in written}
     names: dict[str, str] = {}
     for position, own in enumerate(written, 1):

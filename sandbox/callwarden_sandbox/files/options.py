@@ -22,6 +22,7 @@ class ReadOptions(BaseModel):
     footer_rows: int | None = Field(default=None, ge=0, le=1000)
     """How many of the last non-blank rows are not data."""
     pad_short_rows: bool | None = None
+    number_repeated_names: bool | None = None
     decimal_mark: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     first_year: int | None = Field(default=None, ge=1000, le=9900)

@@ -10,7 +10,7 @@ from callwarden_policy.errors import did_you_mean, nearest
 
 from . import inference, layout
 from .column import Column
-from .names import column_names
+from .names import column_names, one_line
 from .numeric import STORED_NUMBER
 from .options import FileOptions, TableOptions
 from .origin import Origin
@@ -27,7 +27,15 @@ def load(
     header, data = layout.split(rows, origin, options)
     if len(header) > MAX_COLUMNS:
         raise origin.problem(f"there are over {MAX_COLUMNS:,} columns. Split it, or save it as Parquet.")
-    names = column_names([cell.removeprefix(STORED_NUMBER) for cell in header])
+    written = [cell.removeprefix(STORED_NUMBER) for cell in header]
+    names = column_names(written)
+    for cell, name in zip(written, names, strict=True):
+        if cell and name != one_line(cell) and not options.number_repeated_names:
+            raise origin.problem(
+                f"two columns have this name, and a rule for it would miss the second. Rename one, or set "
+                f"{{options}}.number_repeated_names to call it {name!r}.",
+                column=one_line(cell),
+            )
     for name in source.tables.get(origin.table, TableOptions()).types:
         if name.lower() not in map(str.lower, names):
             hint = did_you_mean(nearest(name, names))

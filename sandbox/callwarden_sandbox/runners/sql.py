@@ -13,7 +13,8 @@ from callwarden_policy.errors import Failed, Fault
 from callwarden_sandbox.inside.worker import Runner
 from callwarden_sandbox.limits import MB
 from callwarden_sandbox.runners.refusals import as_refusals
-from callwarden_sandbox.sql.session import Session
+from callwarden_sandbox.runners.stamps import Stamp
+from callwarden_sandbox.sql.session import Session, Touched
 
 _MB_FOR_EACH_THREAD = 128
 _CUT = (
@@ -24,9 +25,8 @@ _CUT = (
 
 def load(engine: str) -> Runner:
     importlib.import_module(f"callwarden_sandbox.sql.{engine}")
-    gc.set_threshold(
-        100_000
-    )  # Each row is a list, and at the default a result would set off many collections.
+    # Each row is a list, and at the default a result would set off many collections.
+    gc.set_threshold(100_000)
     return _handle
 
 
@@ -34,16 +34,14 @@ def load(engine: str) -> Runner:
 def _handle(request: dict[str, Any], opening: bytes) -> bytes:
     session = _session(opening)
     if request["do"] == "list_tables":
-        return to_json(session.list_tables())
+        return to_json(_listing(session))
     if request["do"] == "describe_table":
         return to_json(session.describe_table(request["table"]))
 
-    touched = session.check(request["sql"])
-    columns = [f"{table}.{column}" for table, names in touched.columns.items() for column in names]
+    touched = _for_policy(session.check(request["sql"]))
     if request["do"] == "check":
-        return to_json({"tables": touched.tables, "columns": columns})
-    allowed = request["allowed"]
-    if not (set(touched.tables) <= set(allowed["tables"]) and set(columns) <= set(allowed["columns"])):
+        return to_json(touched)
+    if not all(set(names) <= set(request["allowed"][kind]) for kind, names in touched.items()):
         raise Failed(
             Fault("source_changed", "The source's tables changed meanwhile. Try again."), retryable=True
         )
@@ -54,6 +52,19 @@ def _handle(request: dict[str, Any], opening: bytes) -> bytes:
     if table["truncated"]:
         table["notice"] = _CUT.format(count=count, limit="row" if count == request["rows"] else "size")
     return b"%d %d %s" % (count, table["truncated"], to_json(table))  # So that the service need not parse it.
+
+
+def _for_policy(touched: Touched) -> dict[str, list[str]]:
+    columns = [f"{table}.{column}" for table, names in touched.columns.items() for column in names]
+    return {"tables": touched.tables, "columns": columns}
+
+
+def _listing(session: Session) -> dict[str, Any]:
+    listing, tables = session.list_tables(), []
+    for summary in listing["tables"]:
+        columns, least = session.outline(summary["name"])
+        tables.append({"summary": summary, "columns": columns, "least": _for_policy(least)})
+    return listing | {"tables": tables}
 
 
 @functools.cache
@@ -68,11 +79,20 @@ def _session(opening: bytes) -> Session:
     from callwarden_sandbox.sql import duck
 
     threads = max(1, min(len(os.sched_getaffinity(0)), given["memory_mb"] // _MB_FOR_EACH_THREAD, 16))
-    return duck.open_session(
-        given["path"],
-        rules,
-        memory_mb=given["memory_mb"],
-        threads=threads,
-        spill_dir="/disk",
-        spill_mb=given["spill_mb"],
-    )
+    limits = {name: given[name] for name in ("memory_mb", "spill_mb")}
+    try:
+        session = duck.open_session(given["path"], rules, threads=threads, spill_dir="/disk", **limits)
+    except Failed as error:
+        if error.code != "source_busy":
+            _require_unchanged(given["stamps"])
+        raise
+    _require_unchanged(given["stamps"])
+    return session
+
+
+def _require_unchanged(stamps: dict[str, list[int]]) -> None:
+    """A mount can show a file that has since been replaced, or a log that a writer has since merged."""
+    if any(Stamp.of(os.stat(path)) != tuple(stamp) for path, stamp in stamps.items()):
+        raise Failed(
+            Fault("source_replaced", "The source keeps changing. Try again shortly."), retryable=True
+        )

@@ -29,6 +29,7 @@ from callwarden_sandbox.sql.visibility import Guarded, Visible
 
 _BUSY_WAIT_SECONDS = 2.0
 _FETCHED_EXACTLY = (INTEGERS - {"BIGNUM"}) | {"BOOLEAN", "DOUBLE", "VARCHAR", "JSON", "BLOB"}
+_GUESSES = re.compile(r"\s*(?:Candidate (?:bindings|tables)|Did you mean)")
 _VIEW_HEADER = re.compile(r'CREATE (?:"(?:[^"]|"")*+"|[^"])*? AS ')
 _ENUM_LABELS = re.compile(r""""(?:[^"]|"")*"|(ENUM)\((?:'(?:[^']|'')*'|[, ])*\)""")
 
@@ -110,7 +111,14 @@ class DuckEngine:
 
     def _one_select(self, text: str) -> duckdb.Statement:
         statements = self._connection.extract_statements(text)
-        if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+        kinds = [statement.type for statement in statements]
+        # A PIVOT that must find its values first expands into several statements. So do some writes,
+        # but those cannot stand in a FROM clause.
+        if kinds == [duckdb.StatementType.MULTI]:
+            statements = self._connection.extract_statements(f"FROM ({text}\n)")
+        elif kinds != [duckdb.StatementType.SELECT]:
+            raise faults.not_a_query()
+        if len(statements) != 1:
             raise faults.not_a_query()
         return statements[0]
 
@@ -227,6 +235,8 @@ def _translate(error: duckdb.Error, source: str) -> CallError:
         return faults.not_a_query()
     # The quoted line may be a view's, with rule values, and the catalogue's guesses include hidden tables.
     message = text.partition("\n\nLINE ")[0]
+    if isinstance(error, duckdb.BinderException):  # Its guesses include columns that policy denies.
+        message = _GUESSES.split(message)[0]
     if isinstance(error, duckdb.CatalogException):
         message = message.partition("\n")[0]
     message = message.replace(f"{source}.", "").replace(source, "source")

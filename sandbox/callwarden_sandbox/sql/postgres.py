@@ -11,6 +11,7 @@ from typing import Any
 import psycopg
 from psycopg import errors
 from psycopg.adapt import AdaptersMap
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import Format
 from psycopg.types import TypeInfo
 from psycopg.types.array import register_array
@@ -79,8 +80,11 @@ class PostgresEngine:
                 client_encoding="UTF8",
                 fallback_application_name="callwarden",
             )
-        except psycopg.Error:
-            raise faults.source_unavailable("It cannot be reached, or refused the login.") from None
+        except psycopg.Error as error:
+            reason = _without_passwords(str(error), conninfo)
+            raise faults.source_unavailable("It cannot be reached, or refused the login.") from OSError(
+                reason
+            )
         self._connection.adapters.register_dumper(_Text, StrDumper)
         self._cursor = self._results = psycopg.RawCursor(self._connection)
         try:
@@ -182,6 +186,17 @@ class PostgresEngine:
         finally:
             with suppress(psycopg.OperationalError):  # A lost connection has rolled back.
                 self._cursor.execute("ROLLBACK")
+
+
+def _without_passwords(text: str, conninfo: str) -> str:
+    """The driver's reason, fit for the operator's log."""
+    try:
+        parts = conninfo_to_dict(conninfo)
+    except psycopg.Error:
+        return "The connection string is malformed."
+    for password in filter(None, map(parts.get, ("password", "sslpassword"))):
+        text = text.replace(str(password), "****")
+    return " ".join(text.split())
 
 
 def _load_as_text(adapters: AdaptersMap, types: Types) -> None:

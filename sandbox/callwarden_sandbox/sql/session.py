@@ -1,7 +1,7 @@
 """One caller's connection to one source: guard first, then the engine."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from cachetools import LRUCache
 
@@ -10,7 +10,7 @@ from callwarden_policy.errors import Invalid
 from callwarden_policy.sql.lexer import Lexed
 from callwarden_policy.sql.text import unknown
 from callwarden_sandbox.sql.catalogue import Catalogue
-from callwarden_sandbox.sql.visibility import Protector, Visibility, Visible
+from callwarden_sandbox.sql.visibility import Protector, Reads, Visibility, Visible
 
 _CACHED_CHARACTERS = 1_000_000
 _ENTRY_OVERHEAD = 1000
@@ -22,6 +22,10 @@ class Touched:
 
     tables: list[str]
     columns: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, reads: Reads) -> Self:
+        return cls(sorted(reads), {name: sorted(reads[name]) for name in sorted(reads)})
 
 
 class Engine(Protector, Protocol):
@@ -68,6 +72,13 @@ class Session:
         tables = sorted(visibility.tables(), key=lambda table: table.relation.name)
         return {"dialect": visibility.catalogue.dialect, "tables": [_summary(table) for table in tables]}
 
+    def outline(self, name: str) -> tuple[list[str], Touched]:
+        """For a table that `list_tables` has just named: its columns, and what every query on it touches."""
+        visibility = self._visibility
+        table = visibility.get(visibility.catalogue.relations[name])
+        assert table
+        return [column.name for column in table.columns], Touched.of(visibility.reads([(name, set())]))
+
     def describe_table(self, name: str) -> dict[str, Any]:
         visibility = self._current()
         relations = visibility.catalogue.named(name) or visibility.catalogue.named(name.replace('"', ""))
@@ -98,8 +109,7 @@ class Session:
         approved = self._approved.get(sql)
         if approved is None:
             guarded = visibility.guard(sql)
-            reads = visibility.reads([use for use, _ in guarded.uses])
-            touched = Touched(sorted(reads), {name: sorted(reads[name]) for name in sorted(reads)})
+            touched = Touched.of(visibility.reads((use.table.name, use.columns) for use, _ in guarded.uses))
             query = self._engine.protect(guarded, nested=False)
             size = min(len(sql) + len(query.text) + _ENTRY_OVERHEAD, _CACHED_CHARACTERS)
             approved = self._approved[sql] = _Approved(query, touched, size)

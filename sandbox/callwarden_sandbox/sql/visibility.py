@@ -85,14 +85,14 @@ class Visibility:
         uses = resolve(statement, _Names(self.catalogue, self.catalogue.path, self._visible_columns))
         return self._guarded(statement, uses)
 
-    def reads(self, uses: list[TableUse]) -> Reads:
+    def reads(self, uses: Iterable[tuple[str, set[str]]]) -> Reads:
         """Includes the tables beneath views, and those that share rows with a table by inheritance."""
         reads: Reads = {}
-        for use in uses:
-            relation = self.catalogue.relations[use.table.name]
+        for table, used in uses:
+            relation = self.catalogue.relations[table]
             for member in (relation, *relation.ancestors, *relation.descendants):
                 names = {column.name for column in member.columns}
-                reads.setdefault(member.name, set()).update(use.columns & names)
+                reads.setdefault(member.name, set()).update(used & names)
             for name, columns in self._view(relation).reads.items():
                 reads.setdefault(name, set()).update(columns)
         return reads
@@ -132,7 +132,7 @@ class Visibility:
             return self._opaque
         if any(self._view(self.catalogue.relations[use.table.name]) is self._opaque for use in uses):
             return self._opaque
-        return _View(self.reads(uses), statement, uses)
+        return _View(self.reads((use.table.name, use.columns) for use in uses), statement, uses)
 
     def _work_out(self, relation: Relation) -> Visible | None:
         view = self._view(relation)

@@ -180,8 +180,11 @@ def test_a_business_rule_sees_what_its_caller_sees(plain, support, engine):
     assert refusal(support.call("greet", {"source": engine, "customer": 2})) == ("invalid", "business_rule")
 
 
-def test_tool_code_reaches_only_the_sources_it_declared(plain):
-    assert refusal(plain.call("ungranted")) == ("failed", "unknown_source")
+def test_tool_code_reaches_only_the_sources_it_declared(service, plain):
+    result = plain.call("ungranted")
+    [record] = service.audit(call_id=result.call_id, kind="outcome")
+    assert refusal(result) == ("failed", "unknown_source")
+    assert record["details"]["queries"] == [{"sql": "SELECT 1", "code": "unknown_source"}]
 
 
 @pytest.mark.parametrize(
@@ -222,6 +225,8 @@ def test_a_denied_declared_query_is_audited_with_what_it_touched(service, suppor
         "SELECT password_has FROM customers, generate_series(1, 2)",
         "SELECT CAST(card AS INT) FROM customers",
         "SELECT CAST(region AS INT) FROM customers WHERE id = 3 OR id = 1",
+        "SELECT count(*) FROM orders JOIN customers USING (password_has)",
+        "SELECT count(*) FROM (SELECT password_has, 1 + 1 FROM customers, (SELECT 1) u) s",
         "SELECT * FROM information_schema.columns",
     ],
 )

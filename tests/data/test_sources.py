@@ -187,6 +187,12 @@ def test_an_unclear_file_is_refused_and_only_the_log_says_why(service, agent, co
     assert fix in service.log
 
 
+def test_a_deleted_copy_is_made_again(service, agent):
+    assert rows(agent, "csv", "SELECT code FROM prices") == [["007"]]
+    shutil.rmtree(service.state / "sources")
+    assert rows(agent, "csv", "SELECT code FROM prices") == [["007"]]
+
+
 def test_a_source_that_names_no_tenancy_does_not_load(service, agent):
     health = service.edit(workspace(SOURCES | {"unowned": {"path": "data/prices.csv"}}))
     result = ask(agent, "unowned", "FROM prices")

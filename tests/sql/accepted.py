@@ -12,6 +12,7 @@ WITH r AS (SELECT 'n' AS k UNION ALL SELECT 's') SELECT k FROM r
 (SELECT id FROM orders) UNION (SELECT id FROM customers) INTERSECT SELECT 1 ORDER BY id LIMIT 3
 (SELECT id FROM orders) ORDER BY id DESC
 ((SELECT 1))
+SELECT lock, cube, rollup FROM (SELECT 1 AS lock, 2 AS cube, 3 AS rollup) s GROUP BY lock, cube, rollup
 VALUES (1, 'a'), (2, 'b')
 TABLE products
 WITH v(n) AS (VALUES (1)) SELECT n FROM v

@@ -18,6 +18,8 @@ from tests.sql.shop import ACME, error, keep, mask, names, rows, rules
         "SELECT 1; DROP VIEW orders",
         "SELECT 1) UNION ALL (SELECT 2",
         "CREATE TABLE t AS SELECT 1",
+        "CREATE TABLE t AS PIVOT (SELECT 1 AS a) ON a",
+        "COPY (PIVOT (SELECT 1 AS a) ON a) TO '{folder}/out.csv'",
         "WITH gone AS (DELETE FROM {source}products RETURNING *) SELECT * FROM gone",
         "SELECT * FROM read_blob('{folder}/canary.csv')",
         "FROM '{folder}/canary.csv'",
@@ -50,6 +52,14 @@ def test_statistics_do_not_describe_hidden_rows(shops):
     with shops["duckdb"].open(rules(ACME, keep("orders", "id", "lt", 11))) as session:
         # Without bounds, bitstring_agg takes them from the column's statistics.
         assert "statistics" in str(error(session, "SELECT bitstring_agg(id) FROM orders"))
+
+
+def test_a_pivot_finds_only_visible_values(shops):
+    with shops["duckdb"].open(rules(ACME, mask("customers", "card", "redact"))) as session:
+        table = session.query("PIVOT (SELECT tenant, card FROM customers) ON tenant, card", {}, 10, 1000)
+        assert [column["name"] for column in table["columns"]] == ["acme_****"]
+        shadowing = "WITH orders AS (SELECT 1 AS id) PIVOT orders ON id"
+        assert error(session, shadowing).code == "forbidden_construct"
 
 
 def test_the_sources_macros_are_out_of_reach(make_source):

@@ -70,7 +70,12 @@ class Queries:
         """Tool code computes on what it gets, so it gets every row or an error."""
         if len(call.queries) >= MAX_QUERIES:
             raise Failed(Fault("query_limit", f"A call may make {MAX_QUERIES} queries. Combine them."))
-        source, allowance = _chosen(query.source, list(call.tool.sources)), call.limits.rows - call.rows_read
+        try:
+            source = _chosen(query.source, list(call.tool.sources))
+        except CallError as error:
+            _note(call, query.sql)["code"] = error.code
+            raise
+        allowance = call.limits.rows - call.rows_read
         try:
             table = await self._query(call, source, query.sql, query.parameters, allowance)
         except Invalid as error:
@@ -104,8 +109,7 @@ class Queries:
     async def _judged_query(
         self, call: Call, source: str, sql: str, values: dict[str, Any], rows: int
     ) -> Table:
-        noted: dict[str, Any] = {"sql": sql[:_AUDITED_CHARACTERS]}
-        call.queries.append(noted)
+        noted = _note(call, sql)
         try:
             touched = noted["query"] = await self._reader(call, source).touched(sql)
             reader = self._reader(call, source, await self._authority.allow_reading(call, touched))
@@ -175,6 +179,12 @@ class Queries:
             raise Denied(Fault("wrong_tenant", "The tool reads a source of another tenant."))
         obligations = (call.obligations, *more)
         return Reader(self._readers, name, source, call.caller, obligations, call.limits, call.usage)
+
+
+def _note(call: Call, sql: str) -> dict[str, Any]:
+    """A new entry in what the audit will say of the call's queries."""
+    call.queries.append({"sql": sql[:_AUDITED_CHARACTERS]})
+    return call.queries[-1]
 
 
 def _chosen(name: str | None, known: list[str]) -> str:

@@ -29,11 +29,12 @@ _OWN_SYNTAX_IN = {
     "postgres": _OWN_SYNTAX | {"JSON_OBJECT", "JSON_VALUE"},
 }
 _NO_KEYWORDS = words(
-    "alter apply connect_by_root drop force install partitioned_by regexp revoke rlike rollback uncache xor"
+    """alter apply connect_by_root drop force install lock partitioned_by regexp revoke rlike rollback
+    straight_join uncache xor"""
 )
 _NO_KEYWORDS_IN = {
     "duckdb": _NO_KEYWORDS | {"grant"},
-    "postgres": _NO_KEYWORDS | {"describe", "glob", "qualify"},
+    "postgres": _NO_KEYWORDS | {"anti", "asof", "describe", "glob", "qualify", "semi"},
 }
 _QUOTED = (TokenType.IDENTIFIER, TokenType.STRING, TokenType.NATIONAL_STRING)
 _DISGUISE = "\0"
@@ -98,7 +99,7 @@ def _fill_gaps(tokens: list[Token], dialect: Dialect) -> list[Token]:
 def _is_plain_name(before: Token, token: Token, after: Token, dialect: Dialect) -> bool:
     """Whether the engine reads a name here, where sqlglot might see a keyword and so miss a column."""
     word = fold(token.text)
-    if word in ("if", "values"):
+    if word in ("cube", "if", "rollup", "values"):
         return after.token_type != TokenType.L_PAREN
     if word == "map":
         return after.token_type not in (TokenType.L_PAREN, TokenType.L_BRACE)

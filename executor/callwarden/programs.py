@@ -58,7 +58,10 @@ async def nsjail() -> tuple[Path, Path | None]:
     """The program, and a folder of libraries that it needs if the machine has none."""
     from nsjail.runner import resolve_nsjail_path
 
-    path = resolve_nsjail_path(os.environ.get("CALLWARDEN_NSJAIL")).absolute()
+    named = os.environ.get("CALLWARDEN_NSJAIL")
+    if named and not shutil.which(named):
+        raise SetupError(f"CALLWARDEN_NSJAIL names {named}, which is not a program. Unset it to use our own.")
+    path = resolve_nsjail_path((named and shutil.which(named)) or None).absolute()
     try:
         ctypes.CDLL("libnl-route-3.so.200")
     except OSError:
@@ -85,18 +88,19 @@ async def _fetched(package: Package) -> Path:
                 return folder
             print(f"Fetching {package.build} from conda-forge, once... ", end="", file=sys.stderr, flush=True)
             archive, draft = cache / f"{package.build}.conda", cache / "draft"
-            await download_to_path(
-                Client(), f"{Channel('conda-forge').base_url}linux-64/{archive.name}", archive
-            )
-            if hashlib.sha256(archive.read_bytes()).hexdigest() != package.sha256:
-                raise ValueError("the download does not have the pinned hash")
-            shutil.rmtree(draft, ignore_errors=True)
-            extract(archive, draft)
-            draft.rename(folder)
-            archive.unlink()
+            try:
+                url = f"{Channel('conda-forge').base_url}linux-64/{archive.name}"
+                await download_to_path(Client(), url, archive)
+                if hashlib.sha256(archive.read_bytes()).hexdigest() != package.sha256:
+                    raise ValueError("the download does not have the pinned hash")
+                shutil.rmtree(draft, ignore_errors=True)
+                extract(archive, draft)
+                draft.rename(folder)
+            finally:
+                archive.unlink(missing_ok=True)
             print("done", file=sys.stderr)
     except Exception as error:  # rattler's errors have no common base.
         raise SetupError(
-            f"{package.build} could not be fetched into {cache}: {error}\n{package.by_hand}"
+            f"{package.build} could not be fetched into {cache}: {error}\nTo work offline: {package.by_hand}"
         ) from error
     return folder

@@ -44,6 +44,8 @@ def lowest(stated: Sequence[Limits], ceiling: Limits) -> Limits:
 
 
 DEFAULT_LIMITS = Limits()
+IMPORT_LIMITS = Limits(wall_seconds=30, cpu_seconds=20, memory_mb=1024)
+"""For importing a tool file, when it is loaded."""
 _ADVICE = {
     "cpu_limit": "The call used more than its {cpu_seconds:g} s of CPU. Ask for less work in one call.",
     "time_limit": "The call ran longer than its {wall_seconds:g} s. Ask for less work in one call.",

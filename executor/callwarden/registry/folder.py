@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from callwarden_policy.errors import SetupError
 
 MAX_BYTES = 64 << 20
 MAX_FILES = 10_000
+type _Tree = ast.Module | SyntaxError | None
 
 
 class _File(NamedTuple):
@@ -20,12 +22,14 @@ class _File(NamedTuple):
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """Passes over hidden files, editors' leftovers and virtual environments."""
+    """Passes over hidden files, editors' leftovers, virtual environments and links that lead in a circle."""
     for parent, folders, names in folder.walk(follow_symlinks=True):
         folders[:] = sorted(
             name
             for name in folders
-            if not name.startswith((".", "__pycache__")) and not (parent / name / "pyvenv.cfg").exists()
+            if not name.startswith((".", "__pycache__"))
+            and not (parent / name / "pyvenv.cfg").exists()
+            and not parent.resolve().is_relative_to((parent / name).resolve())
         )
         yield from (
             parent / name for name in sorted(names) if not name.startswith((".", "#")) and name[-1] != "~"
@@ -38,21 +42,21 @@ class ToolFolder:
     def __init__(self, folder: Path) -> None:
         self.files: dict[str, _File] = {}
         size = 0
-        for path in files_under(folder):
+        for path in filter(Path.is_file, files_under(folder)):
             status = path.stat()
             size += status.st_size
             if size > MAX_BYTES or len(self.files) >= MAX_FILES:
                 raise SetupError(
                     f"tools/ holds over {MAX_BYTES >> 20} MB or {MAX_FILES} files. Put data in a source."
                 )
-            if path.is_file():
-                mode = 0o755 if status.st_mode & 0o100 else 0o644
-                content = path.read_bytes()
-                file = _File(content, mode, hashlib.sha256(content).hexdigest())
-                self.files[path.relative_to(folder).as_posix()] = file
+            mode = 0o755 if status.st_mode & 0o100 else 0o644
+            content = path.read_bytes()
+            file = _File(content, mode, hashlib.sha256(content).hexdigest())
+            self.files[path.relative_to(folder).as_posix()] = file
         self._trees = {
             name: _parse(file.content) for name, file in self.files.items() if name.endswith(".py")
         }
+        self._using_tool = {name for name, tree in self._trees.items() if any(map(_uses_tool, _nodes(tree)))}
         self.tool_files = [name for name in self.files if self._declares_tools(name)]
 
     def version(self, name: str) -> str:
@@ -79,12 +83,12 @@ class ToolFolder:
 
     def _seen_with(self, waiting: list[str]) -> set[str]:
         """The shared files, these files, and the tool files that they import. Other tool files stay unseen."""
-        names = set(self.files) - set(self.tool_files)
+        reached: set[str] = set()
         while waiting:
-            if (name := waiting.pop()) in self.files and name not in names:
-                names.add(name)
-                waiting += (f"{imported}.py" for imported in _imports(self._trees.get(name)))
-        return names
+            if (name := waiting.pop()) in self.files and name not in reached:
+                reached.add(name)
+                waiting += (file for _, file in _imports(name, self._trees.get(name)))
+        return set(self.files) - set(self.tool_files) | reached
 
     def _digest(self, names: set[str]) -> str:
         listing = [(name, self.files[name].mode, self.files[name].digest) for name in sorted(names)]
@@ -96,7 +100,11 @@ class ToolFolder:
         tree = self._trees[name]
         if isinstance(tree, SyntaxError):
             return "/" not in name
-        return any(map(_uses_tool, ast.walk(tree)))
+        # A helper may wrap `tool` in a decorator of its own.
+        wrappers = {bound for bound, file in _imports(name, tree) if file in self._using_tool}
+        return name in self._using_tool or (
+            "/" not in name and not wrappers.isdisjoint(_decorator_names(tree))
+        )
 
 
 def _parse(content: bytes) -> ast.Module | SyntaxError:
@@ -108,6 +116,10 @@ def _parse(content: bytes) -> ast.Module | SyntaxError:
         return SyntaxError("the code is nested too deeply")
 
 
+def _nodes(tree: _Tree) -> Iterator[ast.AST]:
+    return ast.walk(tree) if isinstance(tree, ast.Module) else iter(())
+
+
 def _uses_tool(node: ast.AST) -> bool:
     if isinstance(node, ast.ImportFrom):
         return node.module == "callwarden_sandbox" and any(each.name in ("tool", "*") for each in node.names)
@@ -116,9 +128,21 @@ def _uses_tool(node: ast.AST) -> bool:
     return False
 
 
-def _imports(tree: ast.Module | SyntaxError | None) -> Iterator[str]:
-    for node in ast.walk(tree) if isinstance(tree, ast.Module) else ():
-        if isinstance(node, ast.Import):
-            yield from (each.name for each in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
+def _decorator_names(tree: _Tree) -> Iterator[str]:
+    for node in _nodes(tree):
+        for decorator in getattr(node, "decorator_list", ()):
+            yield from (each.id for each in ast.walk(decorator) if isinstance(each, ast.Name))
+
+
+def _imports(name: str, tree: _Tree) -> Iterator[tuple[str, str]]:
+    """Each name that the file imports, with each file in tools/ that the import could run."""
+    for node in _nodes(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        package: list[str] = []
+        if isinstance(node, ast.ImportFrom):
+            package = name.split("/")[: -node.level] + (node.module.split(".") if node.module else [])
+        for each in node.names:
+            for path in itertools.accumulate([*package, *each.name.split(".")], "{}/{}".format):
+                bound = each.asname or each.name.partition(".")[0]
+                yield from ((bound, f"{path}.py"), (bound, f"{path}/__init__.py"))

@@ -15,14 +15,12 @@ from callwarden.registry.folder import ToolFolder
 from callwarden.registry.tool import Code, Definition, SqlAction, Step
 from callwarden.workspace.settings import Settings
 from callwarden.workspace.yaml_file import YamlFile, explain
-from callwarden_policy.errors import CallError, SetupError
+from callwarden_policy.errors import CallError, SetupError, did_you_mean, nearest
 from callwarden_sandbox.inside.worker import CODE
 from callwarden_sandbox.jail.image import Interpreter
 from callwarden_sandbox.jail.pool import Sandbox
 from callwarden_sandbox.jail.worker import Job
-from callwarden_sandbox.limits import Limits
-
-_IMPORT_LIMITS = Limits(wall_seconds=30, cpu_seconds=20, memory_mb=1024)
+from callwarden_sandbox.limits import IMPORT_LIMITS, Stopped
 
 
 class _Described(BaseModel):
@@ -36,6 +34,7 @@ class _Module(BaseModel):
     forkable: bool
     tools: list[_Described]
     rules: dict[str, list[str]]
+    functions: list[str]
 
 
 class Loader:
@@ -53,7 +52,9 @@ class Loader:
 
     async def load(self, folder: ToolFolder, settings: Settings, name: str) -> list[Definition]:
         if "/" in name:
-            raise SetupError(f"tools/{name}:1: tools are read only from files directly in tools/")
+            raise SetupError(
+                f"tools/{name}:1: tools are read only from files directly in tools/. Move it there."
+            )
         if name.endswith(".py"):
             return await self._load_python(folder, settings, name)
         file = await asyncio.to_thread(YamlFile, f"tools/{name}", folder.files[name].content)
@@ -96,20 +97,22 @@ class Loader:
         else:
             command = [CODE + word[1:] if word.startswith("./") else word for word in declared.command or ()]
             action = Step(self._code(folder, settings, name, None), {"do": "run", "command": command})
-            if await self._ask(action.code, place, {"do": "describe", "programs": command[:1]}):
-                raise SetupError(
-                    f"{place}: the jail has no program {command[0]!r}. It has /usr/bin, /usr/local/bin, "
-                    "and the executable files in tools/ as ./name"
-                )
+            if obstacle := await self._ask(action.code, place, {"do": "describe", "command": command}):
+                raise SetupError(f"{place}: {obstacle}")
         if not declared.rules:
             return Definition(place, declared, action)
 
         rules_file = f"{declared.rules[0].partition('.')[0]}.py"
         if rules_file not in folder.files:
-            raise SetupError(f"{place}: there is no tools/{rules_file} for its rules")
+            raise SetupError(
+                f"{place}: there is no tools/{rules_file} for its rules. Write each as file.function."
+            )
         functions = [rule.partition(".")[2] for rule in declared.rules]
         code, module = await self._import(folder, settings, rules_file, functions)
-        for rule, wanted in module.rules.items():
+        for rule in functions:
+            if (wanted := module.rules.get(rule)) is None:
+                hint = did_you_mean(nearest(rule, module.functions))
+                raise SetupError(f"{place}: tools/{rules_file} has no function {rule!r}.{hint}")
             for unknown in sorted(set(wanted) - set(declared.parameters.get("properties", ()))):
                 raise SetupError(f"{place}: the rule {rule} asks for {unknown!r}, which is not a parameter")
         code = dataclasses.replace(code, queries=bool(declared.sources))
@@ -134,7 +137,13 @@ class Loader:
         try:
             async with self._jails:
                 return from_json(
-                    await self._sandbox.run_once(code.image(""), Job(request, b"", _IMPORT_LIMITS))
+                    await self._sandbox.run_once(code.image(""), Job(request, b"", IMPORT_LIMITS))
                 )
+        except Stopped as error:
+            raise SetupError(
+                f"{place}: importing the file did not finish ({error.code}). An import gets "
+                f"{IMPORT_LIMITS.wall_seconds:g} s and {IMPORT_LIMITS.memory_mb} MB, and must not end the process. "
+                "Move the work into a function."
+            ) from None
         except (CallError, SetupError, OSError, ValueError) as error:
             raise SetupError(str(error) if str(error).startswith("tools/") else f"{place}: {error}") from None

@@ -11,21 +11,24 @@ from typing import Any
 
 from callwarden_sandbox.authoring.context import Context
 from callwarden_sandbox.authoring.errors import ToolError
-from callwarden_sandbox.authoring.tools import Tool
 from callwarden_sandbox.inside import worker
 from callwarden_sandbox.inside.encoding import encode
-from callwarden_sandbox.inside.signature import Signature
+from callwarden_sandbox.inside.rewriting import as_validated
+from callwarden_sandbox.inside.signature import Signature, is_context, original
+from callwarden_sandbox.inside.tools import import_file, tools_of
 
-_COROUTINE_FLAG = 0x80
+_KEYWORDS_FLAG, _COROUTINE_FLAG = 0x08, 0x80
 
 
 def load(settings: dict[str, Any]) -> worker.Runner:
     """Without `preload`, each worker imports the module for itself: slower, but nothing is shared."""
     sys.path.append(worker.CODE)
     if settings["preload"]:
-        for name, declared in tools_of(import_module(settings["module"])).items():
+        for name, declared in tools_of(import_file(settings["module"])).items():
             _signature(settings["module"], name)
-            if any(f.__code__.co_flags & _COROUTINE_FLAG for f in (declared.function, *declared.rules)):
+            if any(
+                original(f).__code__.co_flags & _COROUTINE_FLAG for f in (declared.function, *declared.rules)
+            ):
                 import asyncio  # noqa: F401
     if settings["queries"]:
         import callwarden_sandbox.sql.decoding  # noqa: F401
@@ -33,28 +36,8 @@ def load(settings: dict[str, Any]) -> worker.Runner:
 
 
 @functools.cache
-def import_module(name: str) -> types.ModuleType:
-    """Loads by path, so that a file may be called email.py without hiding, or being hidden by, a library."""
-    module = types.ModuleType(f"tools_{name}")
-    module.__file__ = f"{worker.CODE}/{name}.py"
-    sys.modules[module.__name__] = module
-    with open(module.__file__, "rb") as source:
-        code = compile(source.read(), module.__file__, "exec", dont_inherit=True)
-    exec(code, vars(module))
-    return module
-
-
-def tools_of(module: types.ModuleType) -> dict[str, Tool[..., Any]]:
-    return {
-        name: value
-        for name, value in vars(module).items()
-        if isinstance(value, Tool) and value.function.__module__ == module.__name__
-    }
-
-
-@functools.cache
 def _signature(module: str, name: str) -> Signature:
-    return Signature(getattr(import_module(module), name).function)
+    return Signature(getattr(import_file(module), name).function)
 
 
 def _handle(module: str, request: dict[str, Any], body: bytes) -> bytes:
@@ -64,17 +47,22 @@ def _handle(module: str, request: dict[str, Any], body: bytes) -> bytes:
         return encode(describe(module, request["rules"]))
     context = Context(request["call"], worker.ask_host)
     if request["do"] == "rules":
-        rules = [getattr(import_module(module), name) for name in request["rules"]]
+        rules = [getattr(import_file(module), name) for name in request["rules"]]
         _apply_rules(rules, json.loads(body), context)
         return body
     signature = _signature(module, request["function"])
     arguments = _converted(signature, body)
     if request["do"] == "prepare":
-        _apply_rules(getattr(import_module(module), request["function"]).rules, arguments, context)
-        return encode(_as_validated(signature, json.loads(body), arguments))
+        _apply_rules(getattr(import_file(module), request["function"]).rules, arguments, context)
+        return encode(as_validated(signature, json.loads(body), arguments))
     if signature.context:
         arguments[signature.context] = context
-    return encode(_finish(signature.function(**arguments)))
+    result = _finish(signature.function(**arguments))
+    try:
+        return encode(result)
+    except (TypeError, ValueError, RecursionError) as error:
+        message = f"The tool ran, but what it returned has no JSON form. Tell its author. {error}"
+        raise worker.failure("invalid_output", message) from error
 
 
 def _converted(signature: Signature, body: bytes) -> dict[str, Any]:
@@ -90,31 +78,11 @@ def _converted(signature: Signature, body: bytes) -> dict[str, Any]:
         raise worker.Refused("invalid", faults) from error
 
 
-def _as_validated(signature: Signature, given: dict[str, Any], converted: dict[str, Any]) -> dict[str, Any]:
-    """Writes back what validators and default factories made, so that policy judges what the tool gets.
-
-    A value whose JSON form does not read back the same, such as a SecretStr, stays as it was given.
-    """
-    for name, value in converted.items():
-        try:
-            candidate = {**given, name: json.loads(encode(value))}
-            if candidate != given and signature.convert(encode(candidate))[name] == value:
-                given = candidate
-        except (TypeError, ValueError, ToolError):
-            continue
-    return given
-
-
 def _apply_rules(rules: list[Callable[..., object]], arguments: dict[str, Any], context: Context) -> None:
     errors = []
     for rule in rules:
-        values = {
-            name: context if is_context else arguments.get(name)
-            for name, is_context in rule_parameters(rule).items()
-        }
         try:
-            if _finish(rule(**values)) is False:
-                raise ToolError((rule.__doc__ or f"The rule {rule.__name__} is not met.").strip())
+            _judge(rule, _finish(rule(**_arguments_for(rule, arguments, context))))
         except worker.HostError:
             raise  # The rule could not be judged, which is not the model's fault.
         except ToolError as error:
@@ -124,13 +92,37 @@ def _apply_rules(rules: list[Callable[..., object]], arguments: dict[str, Any], 
         raise worker.Refused("invalid", faults, all(error.retryable for error in errors))
 
 
+def _arguments_for(
+    rule: Callable[..., object], arguments: dict[str, Any], context: Context
+) -> dict[str, Any]:
+    """An argument that was left out is the rule's own default, or else None."""
+    written, wanted = original(rule), rule_parameters(rule)
+    positional = written.__code__.co_varnames[: written.__code__.co_argcount]
+    defaults = dict(zip(reversed(positional), reversed(written.__defaults__ or ()), strict=False))
+    known = {**defaults, **(written.__kwdefaults__ or {}), **arguments}
+    values = {name: context if wants_context else known.get(name) for name, wants_context in wanted.items()}
+    return {**arguments, **values} if written.__code__.co_flags & _KEYWORDS_FLAG else values
+
+
+def _judge(rule: Callable[..., object], verdict: Any) -> None:
+    """Anything but None or a truth value may have been meant as a refusal, so it must not pass."""
+    if verdict is None:
+        return
+    if type(verdict).__name__ not in ("bool", "bool_"):  # numpy has its own.
+        raise worker.failure(
+            "tool_crashed",
+            f"The rule {rule.__name__} returned a {type(verdict).__name__}. A rule returns None, True or False, "
+            "or raises ToolError. Tell the tool's author.",
+        )
+    if not verdict:
+        raise ToolError((rule.__doc__ or f"The rule {rule.__name__} is not met.").strip())
+
+
 def rule_parameters(rule: Callable[..., object]) -> dict[str, bool]:
     """Each parameter's name, and whether it asks for the Context."""
-    while hasattr(rule, "__wrapped__"):
-        rule = rule.__wrapped__
-    code, hints = rule.__code__, rule.__annotations__
+    code, hints = original(rule).__code__, original(rule).__annotations__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return {name: hints.get(name) in (Context, "Context") for name in names}
+    return {name: is_context(hints.get(name)) for name in names}
 
 
 def _finish(result: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -16,16 +17,32 @@ if typing.TYPE_CHECKING:
 _JSON_TYPES = (str, int, float, bool, list, dict, type(None), Any)
 
 
+def original(function: Callable[..., Any]) -> Any:
+    """The function under its decorators. `inspect.unwrap` does this too, but is slow to import."""
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    return function
+
+
+def is_context(hint: Any) -> bool:
+    """Also for `Context | None`, and for a hint that is still text."""
+    if isinstance(hint, str):
+        return "Context" in re.findall(r"\w+", hint)
+    return hint is Context or hint == Context | None
+
+
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.hints = typing.get_type_hints(function, include_extras=True)
+        self.function, written = function, original(function)
+        self.hints = typing.get_type_hints(written, include_extras=True)
         self.returns = self.hints.pop("return", Any)
-        self.context = next((name for name, hint in self.hints.items() if hint is Context), None)
+        self.context = next((name for name, hint in self.hints.items() if is_context(hint)), None)
         self.hints.pop(self.context or "", None)
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        defaults = [*(written.__defaults__ or ()), *(written.__kwdefaults__ or {}).values()]
         self.plain = all(map(_is_json, self.hints.values())) and all(type(d) in _JSON_TYPES for d in defaults)
         self._converter = None if self.plain else self.adapter()
+        self.keys = _keys(self._converter.core_schema) if self._converter else {n: n for n in self.hints}
+        """Each parameter's name in JSON, which differs if it has an alias."""
 
     def convert(self, arguments: bytes) -> dict[str, Any]:
         """The host has checked `arguments` against the schema, so JSON types need no second look."""
@@ -46,7 +63,10 @@ class Signature:
         parameters = []
         for name, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"the parameter {name!r} must be one that can be passed by name")
+                raise TypeError(
+                    f"the parameter {name!r} must be one that can be passed by name. "
+                    "If it is a decorator's, give that decorator functools.wraps"
+                )
             if name != self.context:
                 if name not in self.hints:
                     raise TypeError(f"the parameter {name!r} needs a type hint")
@@ -56,12 +76,18 @@ class Signature:
         return TypeAdapter(collect)  # type: ignore[arg-type]
 
 
+def _keys(schema: Any) -> dict[str, str]:
+    arguments = schema.get("schema", schema)["arguments_schema"]["arguments_schema"]
+    aliases = {each["name"]: each.get("alias") for each in arguments}
+    return {name: alias if isinstance(alias, str) else name for name, alias in aliases.items()}
+
+
 def _is_json(hint: Any) -> bool:
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Literal:
         return all(type(member) in _JSON_TYPES for member in members)
     if origin is dict:
-        return members[0] is str and _is_json(members[1])
+        return not members or (members[0] is str and _is_json(members[1]))
     if origin in (list, typing.Union, types.UnionType):
         return all(map(_is_json, members))
     return any(hint is kind for kind in _JSON_TYPES)

@@ -26,6 +26,11 @@ def main() -> None:
     for descriptor in (0, 1, 2):
         os.dup2(null, descriptor)
     os.close(null)
+    os.chdir("/tmp")
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # A killed call keeps its prints.
+    # As in any environment, an installed backport must not hide the standard library.
+    installed = os.environ["PYTHONPATH"].split(":")
+    sys.path[:] = [path for path in sys.path[1:] if path not in installed] + installed
     try:
         runner = __import__(runner_module, fromlist=["load"]).load(settings)
         if len(os.listdir("/proc/self/task")) > 1:

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NoReturn
 
 from callwarden_sandbox.authoring.context import Context
@@ -23,6 +24,15 @@ _REHEARSAL = (
     b'{"do":"run","call":{"call_id":"00000000000000000000000000000000","idempotency_key":null,"tenant":"none",'
     b'"subject":"none","end_user":null,"roles":["none"],"attributes":{}},"max_bytes":1000000}'
 )
+_MAX_TEXT, _MAX_ACCEPTED = 2000, 100
+_STARTS_A_TASK = {
+    "fork",
+    "fork_exec",
+    "_fork_exec",
+    "posix_spawn",
+    "_start_new_thread",
+    "_start_joinable_thread",
+}
 _one_question_at_a_time = _thread.allocate_lock()
 
 
@@ -62,39 +72,64 @@ def ask_host(request: dict[str, Any], body: bytes) -> Any:
     return json.loads(result)
 
 
+def failure(code: str, message: str) -> Refused:
+    return Refused("failed", [{"code": code, "message": _text(message)}])
+
+
 def fault_of(error: ToolError, default_code: str) -> dict[str, Any]:
-    code = error.code or default_code
-    return {"code": code, "message": str(error.message), "field": error.field, "accepted": error.accepted}
+    try:
+        accepted = json.loads(encode(error.accepted[:_MAX_ACCEPTED]))
+    except (TypeError, ValueError):
+        accepted = [_text(value) for value in error.accepted[:_MAX_ACCEPTED]]
+    texts = {"code": error.code or default_code, "message": error.message, "field": error.field or ""}
+    return {"accepted": accepted, **{key: _text(value) for key, value in texts.items()}}
+
+
+def _text(value: object) -> str:
+    """Short enough for a frame's header, and without the lone surrogates that JSON cannot carry."""
+    return str(value)[:_MAX_TEXT].encode(errors="replace").decode()
 
 
 def _refusal(error: BaseException) -> Refused:
     if isinstance(error, Refused):
         return error
     if isinstance(error, ToolError):
-        return Refused("failed", [fault_of(error, "tool_error")], error.retryable)
+        return Refused("failed", [fault_of(error, "tool_error")], bool(error.retryable))
+    grouped = getattr(error, "exceptions", None)  # As asyncio.TaskGroup raises them.
+    if isinstance(grouped, tuple) and grouped and all(isinstance(each, ToolError) for each in grouped):
+        return _refusal(grouped[0])
     code = _limit_behind(error)
     if not code:
         sys.__excepthook__(type(error), error, error.__traceback__)
-    message = f"{place_of(error)}{type(error).__name__}: {error}"
-    return Refused("failed", [{"code": code or "tool_crashed", "message": message}])
+    return failure(code or "tool_crashed", f"{place_of(error)}{type(error).__name__}: {error}")
 
 
 def _limit_behind(error: BaseException) -> str:
+    """The kernel refuses some things before a sample can see them."""
     number = error.errno if isinstance(error, OSError) else None
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
         return "memory_limit"
+    if number == errno.EAGAIN or error.args == ("can't start new thread",):
+        code, _ = _steps(error)[-1]
+        return "process_limit" if _STARTS_A_TASK.intersection(code.co_names) else ""
     return "scratch_limit" if number == errno.ENOSPC else ""
 
 
 def place_of(error: BaseException) -> str:
     """The last line of the workspace's own code that the error passed through."""
-    place, step = "", error.__traceback__
+    places = [(code.co_filename, line) for code, line in _steps(error)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 1))
+    own = [f"tools{name[len(CODE) :]}:{line}: " for name, line in places if name.startswith(CODE)]
+    return own[-1] if own else ""
+
+
+def _steps(error: BaseException) -> list[tuple[CodeType, int]]:
+    steps, step = [], error.__traceback__
     while step:
-        name = step.tb_frame.f_code.co_filename
-        if name.startswith(CODE):
-            place = f"tools{name[len(CODE) :]}:{step.tb_lineno}: "
+        steps.append((step.tb_frame.f_code, step.tb_lineno))
         step = step.tb_next
-    return place
+    return steps
 
 
 def reseed() -> None:
@@ -113,6 +148,8 @@ def rehearse() -> None:
 
 
 def flush_prints() -> None:
-    for stream in (sys.__stdout__, sys.__stderr__):
-        if stream and not stream.closed:
+    for stream in (sys.stdout, sys.stderr):
+        try:
             stream.flush()
+        except (AttributeError, OSError, ValueError):  # The tool has closed or replaced it.
+            continue

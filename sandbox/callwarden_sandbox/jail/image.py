@@ -1,12 +1,16 @@
 """What a jail is made of: an interpreter, a runner and the files that it may see."""
 
 import os
+import re
+import stat
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from callwarden_policy.errors import SetupError
+
+_OLDEST_MINOR = 10
 
 
 class Mount(NamedTuple):
@@ -26,12 +30,18 @@ class Interpreter(NamedTuple):
     @classmethod
     def of(cls, environment: Path) -> Self:
         """Reads a virtual environment's layout. Nothing in it is run outside the jail."""
-        folders = sorted(environment.glob("lib/python3.*/site-packages"))
+        folders = sorted(environment.glob("lib/python3.[0-9]*/site-packages"))
         if not folders or not (environment / "bin/python").exists():
             raise SetupError(f"{environment} is not a virtual environment. Make it with: python -m venv")
+        if int(re.sub(r"\D", "", folders[-1].parent.name.removeprefix("python3"))) < _OLDEST_MINOR:
+            raise SetupError(
+                f"{environment} is too old. Make it again with Python 3.{_OLDEST_MINOR} or later."
+            )
         executable = (environment / "bin/python").resolve()
         if executable.is_relative_to(environment.resolve()) and (environment / "pyvenv.cfg").exists():
             raise SetupError(f"{environment} holds a copy of Python. Make it again without --copies.")
+        if not os.geteuid() and not folders[-1].stat().st_mode & stat.S_IROTH:
+            raise SetupError(f"the jail's user cannot read {environment}. Run: chmod -R a+rX {environment}")
         return cls(str(executable), (str(folders[-1]),))
 
 

@@ -100,7 +100,7 @@ class Sandbox:
                 template.jobs -= 1
                 if not isinstance(error, SetupError | OSError):
                     raise
-                if self._templates.get(image) is template and not template.jobs:
+                if self._templates.get(image) is template and not (template.jobs and template.is_alive()):
                     self._stop(self._templates.pop(image))
                 if attempt:
                     raise

@@ -1,5 +1,6 @@
 """What a worker prints: kept up to a cap, counted beyond it, and never mixed with its result."""
 
+import codecs
 import os
 
 KEPT_BYTES = 64 * 1024
@@ -10,6 +11,9 @@ class Stream:
 
     def __init__(self) -> None:
         self.descriptor, self.worker_end = os.pipe()
+        os.fchmod(
+            self.worker_end, 0o622
+        )  # Opening /dev/stderr checks this, and the jail may be another user.
         os.set_blocking(self.descriptor, False)
         self.kept = b""
         self.size = 0
@@ -26,8 +30,10 @@ class Stream:
 
     def take(self) -> str:
         self.read()
-        text = self.kept.decode(errors="replace")
         if self.size > len(self.kept):
-            text += f"\n[cut: {self.size - len(self.kept)} more bytes]"
+            text, whole = codecs.utf_8_decode(self.kept, "replace", False)  # Leaves out a split character.
+            text += f"\n[cut: {self.size - whole} more bytes]"
+        else:
+            text = self.kept.decode(errors="replace")
         self.kept, self.size = b"", 0
         return text

@@ -10,6 +10,7 @@ from nsjail import Exe, IdMap, LogLevel, MountPt, NsJailConfig, RLimitType
 
 from callwarden_sandbox.jail import seccomp
 from callwarden_sandbox.jail.image import Image, Interpreter, Mount
+from callwarden_sandbox.limits import IMPORT_LIMITS
 
 JAIL_ID = 1000
 NOBODY = 65534
@@ -106,7 +107,9 @@ def configuration(image: Image, etc: Path, disk: Path | None) -> NsJailConfig:
         *(MountPt(src=src, dst=dst, is_bind=True, nosuid=True, nodev=True) for src, dst in read_only),
         *(MountPt(src=src, dst=dst, is_bind=True) for src, dst in _DEVICES),
         *(MountPt(src=target, dst=link, is_symlink=True) for link, target in links.items()),
-        MountPt(dst="/tmp", fstype="tmpfs", options="size=4k"),
+        MountPt(
+            dst="/tmp", fstype="tmpfs", rw=True, options=f"size={IMPORT_LIMITS.scratch_mb}m"
+        ),  # Workers cover it.
         MountPt(dst="/proc", fstype="proc", rw=True),  # Workers write their own uid maps.
     ]
     if disk:

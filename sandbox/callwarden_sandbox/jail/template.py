@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import os
+import select
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -83,7 +85,7 @@ class Template:
         self._pid = asyncio.create_task(self._started())
 
     async def _started(self) -> int:
-        with contextlib.suppress(TimeoutError, ConnectionError):
+        with contextlib.suppress(TimeoutError, ConnectionError, IndexError, psutil.Error):
             async with asyncio.timeout(_START_SECONDS):
                 word = await asyncio.get_running_loop().sock_recv(self._control, 4096)
                 if word == b"ready":
@@ -94,17 +96,25 @@ class Template:
         raise SetupError(log or "the jail did not start")
 
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        """The template's end of the socket closes with it, some time before nsjail exits."""
+        hang_up = select.poll()
+        hang_up.register(self._control, select.POLLRDHUP)
+        return self._process.poll() is None and not hang_up.poll(0)
 
     async def worker(self, shape: Shape) -> Worker:
         spares = self._spares.get(shape)
         while spares:
             spare = spares.popleft()
-            with contextlib.suppress(SetupError, OSError):
+            try:
                 worker = await spare
-                if worker.is_waiting():
-                    return worker
-                worker.close()
+            except (SetupError, OSError):
+                continue
+            except asyncio.CancelledError:
+                _discard([spare])  # It may have become ready in the same turn of the loop.
+                raise
+            if worker.is_waiting():
+                return worker
+            worker.close()
         return await self._fork(shape)
 
     def restock(self, shape: Shape, most: int) -> None:
@@ -153,7 +163,7 @@ class Template:
         await asyncio.to_thread(shutil.rmtree, self._folder, True)
 
 
-def _discard(spares: deque[asyncio.Task[Worker]]) -> None:
+def _discard(spares: Iterable[asyncio.Task[Worker]]) -> None:
     for spare in spares:
         if not spare.cancel() and not spare.cancelled() and not spare.exception():
             spare.result().close()

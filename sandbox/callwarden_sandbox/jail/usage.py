@@ -1,7 +1,9 @@
 """Measures a worker's whole process tree from outside the jail."""
 
 import contextlib
+import ctypes
 import os
+import re
 import signal
 import time
 from dataclasses import dataclass
@@ -14,6 +16,9 @@ from callwarden_sandbox.limits import MB, Limits
 
 _CORES = len(os.sched_getaffinity(0))
 _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_SYS_KCMP, _KCMP_VM = {"x86_64": 312, "aarch64": 272}.get(os.uname().machine, -1), 1
+_PROPORTIONAL = re.compile(rb"^(Pss|Pss_Shmem): +(\d+) kB", re.MULTILINE)
+_syscall = ctypes.CDLL(None).syscall
 
 
 @dataclass
@@ -32,6 +37,8 @@ def read_proc(pid: int, name: str) -> bytes:
 
 class _Process(NamedTuple):
     pid: int
+    """That of a thread that still runs."""
+    parent: int
     cpu_seconds: float
     """Its own, and that of the children it has waited for."""
     threads: int
@@ -44,16 +51,17 @@ def _measure(pid: int) -> _Process:
     fields = read_proc(pid, "stat").rpartition(b") ")[2].split()
     threads, pages = int(fields[17]), int(fields[21])
     if fields[0] == b"Z" and threads > 1:  # The first thread has exited; memory shows under the others.
-        pid = max(thread.id for thread in psutil.Process(pid).threads() if thread.id != pid)
-        pages = int(read_proc(pid, "statm").split()[1])
+        with contextlib.suppress(OSError, ValueError, psutil.Error):
+            pid = max(thread.id for thread in psutil.Process(pid).threads() if thread.id != pid)
+            pages = int(read_proc(pid, "statm").split()[1])
     ignores = bool(int(fields[30]) >> (signal.SIGCHLD - 1) & 1)
-    return _Process(pid, sum(map(int, fields[11:15])) / _TICKS, threads, pages * _PAGE, ignores)
+    cpu_seconds = sum(map(int, fields[11:15])) / _TICKS
+    return _Process(pid, int(fields[1]), cpu_seconds, threads, pages * _PAGE, ignores)
 
 
 class Meter:
     def __init__(self, pid: int, disk: Path | None) -> None:
         self._pid, self._disk = pid, disk
-        self._files = f"/proc/{pid}/root"
         self._cpu_seen = 0.0
         self.sampled_at = time.monotonic()
 
@@ -66,17 +74,15 @@ class Meter:
     def sample(self, usage: Usage, limits: Limits) -> str:
         """Adds what was used since the last sample to `usage`; returns the code of a limit now passed."""
         try:
-            alone = sum(map(str.isdigit, os.listdir(f"{self._files}/proc"))) == 1
+            tree = [_measure(self._pid)]
+            alone, in_scratch, scratch_is_full = _look_inside(tree[0].pid)
             children = [] if alone else psutil.Process(self._pid).children(recursive=True)
-            scratch = os.statvfs(f"{self._files}/tmp")
-        except (OSError, psutil.Error):
+        except (OSError, ValueError, psutil.Error):
             return ""  # It has ended.
-        tree = []
-        for pid in (self._pid, *(child.pid for child in children)):
-            with contextlib.suppress(OSError, ValueError, psutil.Error):
-                tree.append(_measure(pid))
+        for child in children:
+            with contextlib.suppress(OSError, ValueError):
+                tree.append(_measure(child.pid))
 
-        in_scratch = (scratch.f_blocks - scratch.f_bfree) * scratch.f_frsize
         memory = sum(process.resident for process in tree) + in_scratch
         if memory > limits.memory_mb * MB:  # Resident size counts shared pages once for each sharer.
             memory = sum(map(_proportional_size, tree)) + in_scratch
@@ -85,7 +91,7 @@ class Meter:
             "memory_limit": memory > limits.memory_mb * MB,
             "cpu_limit": usage.cpu_seconds > limits.cpu_seconds,
             "process_limit": sum(process.threads for process in tree) > limits.processes,
-            "scratch_limit": not (scratch.f_bfree and scratch.f_ffree),
+            "scratch_limit": scratch_is_full,
             "spill_limit": self._disk is not None and _size_on_disk(self._disk) > limits.spill_mb * MB,
         }
         return next((code for code, over in passed.items() if over), "")
@@ -101,13 +107,28 @@ class Meter:
         self._cpu_seen, self.sampled_at = cpu, now
 
 
-def _proportional_size(process: _Process) -> int:
+def _look_inside(pid: int) -> tuple[bool, int, bool]:
+    """Whether the worker is its jail's only process, the bytes in its scratch, and whether that is full."""
     try:
-        return int(psutil.Process(process.pid).memory_full_info().pss)
-    except psutil.NoSuchProcess:
-        return 0
-    except psutil.AccessDenied:
+        alone = sum(map(str.isdigit, os.listdir(f"/proc/{pid}/root/proc"))) == 1
+        scratch = os.statvfs(f"/proc/{pid}/root/tmp")
+    except OSError:  # This thread has exited, which need not be the end of the others.
+        return False, 0, False
+    used = (scratch.f_blocks - scratch.f_bfree) * scratch.f_frsize
+    return alone, used, not (scratch.f_bfree and scratch.f_ffree)
+
+
+def _proportional_size(process: _Process) -> int:
+    """Leaves out mapped scratch files, which are counted as scratch."""
+    if _syscall(*map(ctypes.c_long, (_SYS_KCMP, process.pid, process.parent, _KCMP_VM, 0, 0))) == 0:
+        return 0  # Between vfork and exec, a child shows all of its parent's memory as its own.
+    try:
+        sizes = dict(_PROPORTIONAL.findall(read_proc(process.pid, "smaps_rollup")))
+    except PermissionError:
         return process.resident
+    except OSError:
+        return 0
+    return (int(sizes.get(b"Pss", 0)) - int(sizes.get(b"Pss_Shmem", 0))) * 1024
 
 
 def _size_on_disk(folder: Path) -> int:

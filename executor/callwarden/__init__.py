@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from callwarden.client import (
+        Approval,
         Artifact,
         AsyncClient,
         CallwardenError,
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
         NotFound,
         Overloaded,
         Result,
+        RunUsage,
         Tls,
         ToolInfo,
         Unauthenticated,
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Approval",
     "Artifact",
     "AsyncClient",
     "CallwardenError",
@@ -31,6 +34,7 @@ __all__ = [
     "NotFound",
     "Overloaded",
     "Result",
+    "RunUsage",
     "Tls",
     "ToolInfo",
     "Unauthenticated",

@@ -4,18 +4,17 @@ import contextlib
 import json
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from callwarden.audit.journal import Journal
 from callwarden.cli import audit
-from callwarden.cli.common import print_rows
+from callwarden.cli.common import journal_of, print_rows
 from callwarden.client import Client, Result
 from callwarden.identity import keys
 from callwarden.launch import launched
-from callwarden.store.store import Store
 from callwarden.workspace.example import write_example
 from callwarden.workspace.layout import Workspace
 
@@ -49,10 +48,9 @@ def run_demo(keep: Path | None) -> None:
         root = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="callwarden-demo-")))
         write_example(root)
         workspace = Workspace(root)
-        with contextlib.closing(Store(workspace.state, "cli")) as store:
-            made = {
-                tenant: keys.create(Journal(store), tenant, "bot", ["agent"]) for tenant in ("acme", "globex")
-            }
+        with journal_of(workspace) as journal:
+            made = {tenant: keys.create(journal, tenant, "bot", ["agent"]) for tenant in ("acme", "globex")}
+            approver_key = keys.create(journal, "acme", "finance", ["approver"])
         service = stack.enter_context(launched(root))
         click.echo(f"Callwarden serves the example shop on {service.grpc}, with OPA and nsjail.")
 
@@ -63,6 +61,9 @@ def run_demo(keep: Path | None) -> None:
                 began = time.perf_counter()
                 result = client.call(tool, arguments)
                 _show(result, time.perf_counter() - began)
+                if result.status == "pending_approval":
+                    with Client(service.grpc, api_key=approver_key) as approver:
+                        _approve(approver, client, result.call_id, lambda: client.call(tool, arguments))  # noqa: B023
             if result.status != expected:
                 raise click.ClickException(
                     f"This step should have ended as {expected}. Run: callwarden doctor"
@@ -75,6 +76,17 @@ def run_demo(keep: Path | None) -> None:
     click.echo("\nMake a workspace of your own with: callwarden init DIR")
 
 
+def _approve(approver: Client, agent: Client, call_id: str, call_again: Callable[[], Result]) -> None:
+    [held] = approver.list_approvals(call_id)
+    click.echo(f"finance> approve {held.tool} {json.dumps(held.arguments)}, asked for by {held.subject}")
+    began = time.perf_counter()
+    approver.approve(call_id)
+    _show(agent.wait(call_id, timeout=30), time.perf_counter() - began)
+    click.echo("acme> the same call again, as a model might retry it")
+    again = call_again()
+    click.echo(f"{again.status}, {'replayed: the refund ran once' if again.replayed else 'not replayed'}")
+
+
 def _show(result: Result, seconds: float) -> None:
     click.echo(
         f"{click.style(result.status, fg=_COLOURS.get(result.status, 'red'))} in {seconds * 1000:.0f} ms"
@@ -82,8 +94,8 @@ def _show(result: Result, seconds: float) -> None:
     if result.error:
         for fault in result.error.faults:
             click.echo(f"  {fault.code}: {fault.message}")
-    elif isinstance(result.output, dict):
+    elif isinstance(result.output, dict) and "columns" in result.output:
         names = [column["name"] for column in result.output["columns"]]
         print_rows((dict(zip(names, row, strict=True)) for row in result.output["rows"]), names)
     else:
-        click.echo(f"  {result.output}")
+        click.echo(f"  {json.dumps(result.output)}")

@@ -12,15 +12,24 @@ from typing import NamedTuple
 
 from callwarden import programs
 from callwarden.addresses import is_loopback
+from callwarden.approvals.desk import Desk
+from callwarden.approvals.resumer import Resumer
 from callwarden.audit.committer import Committer
+from callwarden.budgets.breaker import Breaker
 from callwarden.data.locations import Locator
-from callwarden.fronts.grpc_front import GrpcFront
+from callwarden.fronts.grpc_approvals import Approvals
+from callwarden.fronts.grpc_door import Door
+from callwarden.fronts.grpc_server import GrpcServer
+from callwarden.fronts.grpc_tools import Tools
 from callwarden.fronts.http_front import HttpFront
 from callwarden.identity.authenticator import Authenticator
 from callwarden.jails import proven_sandbox
 from callwarden.metrics import Metrics
 from callwarden.pipeline.admission import Admission
 from callwarden.pipeline.authority import Authority
+from callwarden.pipeline.cache import Cache
+from callwarden.pipeline.execution import Execution
+from callwarden.pipeline.gate import Gate
 from callwarden.pipeline.ledger import Ledger
 from callwarden.pipeline.pipeline import Pipeline
 from callwarden.pipeline.queries import Queries
@@ -73,23 +82,30 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         if policy.outage:
             log.error("Not ready, and every call is refused: %s", policy.outage)
 
-        authority, ledger = Authority(policy), Ledger(store, committer)
+        authority, ledger = Authority(policy, store.reading), Ledger(store, committer)
+        runner = Runner(sandbox, Queries(sandbox, locator, authority))
         pipeline = Pipeline(
             reloader,
             Admission(settings.concurrency),
             authority,
-            Runner(sandbox, Queries(sandbox, locator, authority)),
+            runner,
+            Gate(policy, authority, ledger),
+            Execution(runner, authority, locator, Cache(settings.cache_mb << 20), Breaker()),
             ledger,
-            Release(store, ledger, authority, reloader),
+            Release(store, authority, reloader),
             Metrics(),
         )
-        upkeep = Upkeep(store, committer, policy, pipeline)
+        door = Door(Authenticator(store.reading, committer, settings.oidc), pipeline.metrics)
+        desk = Desk(store, committer, policy, reloader)
+        resumer = Resumer(store, door.authenticator, pipeline, desk)
+        stack.push_async_callback(resumer.stop, 0)
+        upkeep = Upkeep(store, committer, policy, pipeline, resumer)
         await upkeep.tend()
 
         http = HttpFront(upkeep.health, pipeline.metrics.registry)
         stack.push_async_callback(http.stop)
         http_port = await http.start(http_host, http_port, settings.tls, workspace.root)
-        grpc = GrpcFront(Authenticator(store.reading, committer, settings.oidc), pipeline)
+        grpc = GrpcServer(Tools(door, pipeline, committer), Approvals(door, desk))
         await grpc.set_ready(upkeep.health()["ready"])
         grpc_port = await grpc.start(wanted.grpc, settings.tls, workspace.root)
 
@@ -106,7 +122,9 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             upkeep.stopping = True
             if pipeline.admission.running:
                 log.info("Stopping. Calls in progress have %g s to finish.", settings.shutdown_seconds)
-            await grpc.stop(settings.shutdown_seconds)
+            await asyncio.gather(
+                grpc.stop(settings.shutdown_seconds), resumer.stop(settings.shutdown_seconds)
+            )
             while pipeline.admission.running:  # Cancelled calls are still recording their endings.
                 await asyncio.sleep(0.01)
             for task in tasks:

@@ -1,20 +1,30 @@
 """The service's health, and the chores that no call waits for."""
 
 import contextlib
+import time
 from typing import Any
 
+from callwarden.approvals.resumer import Resumer
 from callwarden.audit.committer import Committer, NotRecorded
 from callwarden.audit.record import SERVICE_TENANT, Record
+from callwarden.budgets import usage
 from callwarden.pipeline import artifacts
 from callwarden.pipeline.pipeline import Pipeline
+from callwarden.pipeline.sweeps import sweep
 from callwarden.store.store import Store
 from callwarden_policy.opa.engine import Policy
 
+_TIDY_SECONDS = 600
+
 
 class Upkeep:
-    def __init__(self, store: Store, committer: Committer, policy: Policy, pipeline: Pipeline) -> None:
-        self._store, self._committer, self._policy, self._pipeline = store, committer, policy, pipeline
+    def __init__(
+        self, store: Store, committer: Committer, policy: Policy, pipeline: Pipeline, resumer: Resumer
+    ) -> None:
+        self._store, self._committer, self._policy = store, committer, policy
+        self._pipeline, self._resumer = pipeline, resumer
         self._recorded_revision = ""
+        self._tidied_at = time.monotonic()
         self.stopping = False
         gauge = pipeline.metrics.gauge
         gauge("ready", "Whether calls can be served.", lambda: self.health()["ready"])
@@ -39,25 +49,33 @@ class Upkeep:
         }
 
     async def tend(self) -> None:
+        pipeline, committer = self._pipeline, self._committer
         with contextlib.suppress(NotRecorded):  # Health shows it, and the chores stay to be done.
-            await self._pipeline.ledger.end_orphans()
-            if (
-                self._committer.outage
-            ):  # Without this, a service that gets no calls would never be ready again.
-                await self._committer.record(
-                    Record(SERVICE_TENANT, "audit_resumed", {}, {"outage": self._committer.outage})
+            if committer.outage:  # Without this, a service that gets no calls would never be ready again.
+                await committer.record(
+                    Record(SERVICE_TENANT, "audit_resumed", {}, {"outage": committer.outage})
                 )
-            if (revision := self._policy.revision) != self._recorded_revision:
-                await self._committer.record(
-                    Record(SERVICE_TENANT, "policy_loaded", {"revision": revision}, {})
-                )
-                self._recorded_revision = revision
-            # One record for many refusals, so that overload does not add to itself.
-            refused = self._pipeline.admission.refused
-            for tenant, count in (+refused).items():
-                await self._committer.record(
-                    Record(tenant, "overload", {"status": "denied", "calls": count}, {})
-                )
-                refused[tenant] -= count
+            await sweep(
+                self._store,
+                committer,
+                pipeline.ledger.in_flight,
+                pipeline.reloader.catalogue.settings.result_hours,
+            )
+            self._resumer.resume_approved()
+            await self._record_events()
             if artifacts.any_expired(self._store):
-                await self._committer.commit(artifacts.remove_expired, large=True)
+                await committer.commit(artifacts.remove_expired, large=True)
+            if time.monotonic() - self._tidied_at > _TIDY_SECONDS:
+                self._tidied_at = time.monotonic()
+                pipeline.gate.throttle.forget_idle()
+                await committer.commit(lambda journal: usage.purge(journal.connection), large=True)
+
+    async def _record_events(self) -> None:
+        if (revision := self._policy.revision) != self._recorded_revision:
+            await self._committer.record(Record(SERVICE_TENANT, "policy_loaded", {"revision": revision}, {}))
+            self._recorded_revision = revision
+        # One record for many refusals, so that overload does not add to itself.
+        refused = self._pipeline.admission.refused
+        for tenant, count in (+refused).items():
+            await self._committer.record(Record(tenant, "overload", {"status": "denied", "calls": count}, {}))
+            refused[tenant] -= count

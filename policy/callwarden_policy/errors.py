@@ -23,10 +23,12 @@ class CallError(Exception):
 
     status: ClassVar[str]
 
-    def __init__(self, *faults: Fault, retryable: bool = False) -> None:
+    def __init__(self, *faults: Fault, retryable: bool = False, retry_after: float = 0) -> None:
         super().__init__(" ".join(fault.message for fault in faults))
         self.faults = faults
-        self.retryable = retryable
+        self.retryable = retryable or retry_after > 0
+        self.retry_after = retry_after
+        """Seconds, where the wait is known."""
 
     @property
     def code(self) -> str:

@@ -15,8 +15,19 @@ decision := {
 	"reasons": verdict.reasons,
 	"risk": defaults.risk,
 	"approval": defaults.approval_needed,
-	"obligations": {"limits": rules.limits, "row_filters": rules.row_filters, "masks": rules.masks},
+	"obligations": {
+		"limits": rules.limits,
+		"row_filters": rules.row_filters,
+		"masks": rules.masks,
+		"budgets": rules.budgets,
+		"charges": rules.charges,
+	},
 }
+
+# METADATA
+# description: Why input.approver may not approve or reject the call. Empty if they may.
+# entrypoint: true
+review := {"revision": data.callwarden_bundle.revision, "refusals": rules.deny_approver}
 
 verdict := {"effect": "deny", "reasons": refusals} if {
 	refusals := rules.hide | rules.deny

@@ -1,6 +1,7 @@
 package callwarden_test
 
 import data.callwarden
+import data.callwarden.usage
 
 base := {
 	"caller": {"tenant": "acme", "subject": "bot", "roles": ["agent"], "attributes": {}, "end_user": "ana"},
@@ -96,4 +97,24 @@ test_access_answers_for_each_tool if {
 		with data.callwarden_bundle.revision as "r1"
 	[count(tool.hidden) | some tool in answer.tools] == [0, 1]
 	answer.revision == "r1"
+}
+
+test_who_may_review[name] if {
+	some name, [approver, codes] in {
+		"an approver": [{"tenant": "acme", "subject": "bo", "roles": ["approver"]}, set()],
+		"an agent": [{"tenant": "acme", "subject": "bo", "roles": ["agent", "admin"]}, {"not_an_approver"}],
+		"another tenant": [{"tenant": "globex", "subject": "bo", "roles": ["approver"]}, {"not_an_approver"}],
+		"the caller": [{"tenant": "acme", "subject": "bot", "roles": ["approver"]}, {"own_call"}],
+		"the end user": [{"tenant": "acme", "subject": "ana", "roles": ["approver"]}, {"own_call"}],
+		"nobody": [{}, {"not_an_approver", "own_call"}],
+	}
+	answer := callwarden.review with input as object.union(base, {"approver": approver})
+		with data.callwarden_bundle.revision as "r1"
+	{refusal.code | some refusal in answer.refusals} == codes
+}
+
+test_a_sum_that_nothing_was_charged_to_is_zero if {
+	used := {"sums": [{"name": "refunds", "amount": 5}]}
+	usage.total(used, "refunds") == 5
+	usage.total(used, "messages") == 0
 }

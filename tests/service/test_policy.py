@@ -23,7 +23,8 @@ PAY = """
     def pay(amount: int = 900, note: str = "") -> list:
         return [amount] * len(note)
 """
-LIMIT = 'deny contains {"code": "too_much", "message": "At most 500.", "field": "amount"} if input.arguments.amount > 500'
+REASON = '{"code": "too_much", "message": "At most 500.", "field": "amount"}'
+LIMIT = f"deny contains {REASON} if input.arguments.amount > 500"
 
 
 def rules(*lines):
@@ -60,10 +61,11 @@ def test_a_rule_denies_on_arguments_and_sees_defaults(service):
 
 
 def test_the_real_input_fits_the_schema_that_rules_are_checked_against(service):
+    service.edit({"rego/pay.rego": rules('deny contains "Busy." if input.usage.run.calls > 1000')})
     details = service.audit(call_id=service.client().call("pay").call_id)[0]["details"]
     given = details["input"] | {"caller": details["caller"], "arguments": details["arguments"]}
     jsonschema_rs.validate(input_schema(), given)
-    assert given.keys() == input_schema()["properties"].keys()
+    assert given.keys() | {"approver"} == input_schema()["properties"].keys()
 
 
 def test_rules_set_limits_raise_risk_hide_and_hold(service):

@@ -66,7 +66,7 @@ class Service:
         return self.connect(api_key=self.key(*who, **grants))
 
     def connect(self, **options):
-        return self._stack.enter_context(Client(self.grpc, **options))
+        return self._stack.enter_context(Client(self.grpc, **{"retries": 0} | options))
 
     def edit(self, files):
         """Changes files, and returns the health once the service has read them."""

@@ -78,7 +78,8 @@ def test_a_change_to_any_column_is_found(state, column):
         ("DELETE FROM audit WHERE seq = 1", "record 2: records 1 to 1 are missing"),
         ("DELETE FROM audit WHERE seq IN (2, 3)", "record 4: records 2 to 3 are missing"),
         (
-            "UPDATE audit SET seq = 9 WHERE seq = 2; UPDATE audit SET seq = 2 WHERE seq = 3; UPDATE audit SET seq = 3 WHERE seq = 9",
+            "UPDATE audit SET seq = 9 WHERE seq = 2; UPDATE audit SET seq = 2 WHERE seq = 3;"
+            "UPDATE audit SET seq = 3 WHERE seq = 9",
             "record 2",
         ),
         ("UPDATE audit SET details = '' WHERE seq = 5", "record 5: its details were changed or removed"),

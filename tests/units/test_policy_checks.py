@@ -53,6 +53,12 @@ def test_the_default_policy_passes_its_own_tests(opa, pytestconfig):
         (RULES + 'deny contains "x" if input.arguments.amount > data.caps.refnd', "Did you mean 'refund'?"),
         (RULES + 'import data.cap\ndeny contains "x" if cap.refund', "a.rego:3: data.cap is not defined"),
         (RULES + 'deny contains "x" if input.tool.risk in {"low", "hihg"}', "never 'hihg'"),
+        (
+            RULES + 'deny contains "x" if input.usage.caller.sums.refunds > 5',
+            "undefined ref: input.usage.caller.sums",
+        ),
+        (RULES + 'deny contains "x" if "a" in input.usage.run.lables', "Did you mean 'labels'?"),
+        (RULES + 'deny_approver contains "x" if not input.approver.role', "Did you mean 'roles'?"),
         (RULES + 'denny contains "x" if true', "Did you mean 'deny'?"),
         (RULES + "allow if true", "nothing reads the rule allow"),
         (RULES + "deny if true", "a.rego:2"),
@@ -72,7 +78,10 @@ def test_ordinary_rules_load_and_their_tests_run(opa, tmp_path):
         import data.lib
         cap := data.caps.refund
         vip if input.caller.attributes.anything == input.arguments.extra.whatever
-        deny contains "x" if { lib.big(input.arguments.amount); not vip; some line in input.arguments.lines; line.price > cap }
+        deny contains "x" if {
+            lib.big(input.arguments.amount); not vip
+            some line in input.arguments.lines; line.price > cap
+        }
         limits contains {"rows": 1} if object.get(input.arguments, "undeclared", 0) == input.caller.end_user
         test_cap if cap == 5
     """

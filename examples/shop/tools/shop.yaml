@@ -18,6 +18,7 @@ tools:
   - name: run_sql
     description: Run one read-only DuckDB query on the shop's data. Call list_tables first.
     risk: read
+    labels: [personal_data] # It can read the customers' addresses.
     sql: {source: shop, free_form: true}
 
   - name: word_count

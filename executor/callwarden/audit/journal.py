@@ -23,6 +23,7 @@ _HEAD = (
 class Journal:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.connection, self.sealer = store.writing, store.sealer
         self.execute = store.writing.execute
         self._heads: dict[str, tuple[int, str]] = {}
 

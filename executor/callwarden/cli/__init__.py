@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from callwarden.cli import audit, calling, keys, operating
+from callwarden.cli import approvals, audit, calling, control, keys, operating
 from callwarden_policy.errors import SetupError
 
 
@@ -20,7 +20,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*operating.COMMANDS, *calling.COMMANDS, keys.keys, audit.audit],
+    commands=[
+        *operating.COMMANDS,
+        *calling.COMMANDS,
+        *control.COMMANDS,
+        approvals.approvals,
+        keys.keys,
+        audit.audit,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )
 @click.version_option(package_name="callwarden")

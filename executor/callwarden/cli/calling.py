@@ -14,12 +14,12 @@ from callwarden.addresses import DEFAULT_GRPC
 from callwarden.cli.common import json_option, print_json, print_rows
 
 if TYPE_CHECKING:
-    from callwarden.client import Client
+    from callwarden.client import Client, Result
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def _with_client(command: Callable[..., None]) -> Callable[..., None]:
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """The key comes from CALLWARDEN_API_KEY alone, since other users can read a command line."""
 
     @click.option("--address", envvar="CALLWARDEN_ADDRESS", default=DEFAULT_GRPC, show_envvar=True)
@@ -44,7 +44,7 @@ def _with_client(command: Callable[..., None]) -> Callable[..., None]:
 
         tls = False if plaintext else Tls(ca, certificate, key) if ca or certificate else None
         try:
-            with contextlib.closing(Client(address, tls=tls, end_user=end_user)) as client:
+            with contextlib.closing(Client(address, tls=tls, end_user=end_user, retries=2)) as client:
                 command(client, **rest)
         except CallwardenError as error:
             hints = {
@@ -60,13 +60,20 @@ def _with_client(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("tool")
 @click.argument("arguments", default="{}")
 @click.option("--check", is_flag=True, help="Only say what would be decided.")
+@click.option("--wait", is_flag=True, help="If the call is held, wait for its result.")
 @click.option("--idempotency-key")
 @click.option("--run", "run_id", default="")
 @click.option("--max-output-bytes", type=click.IntRange(1000, 3_000_000))
 @click.option("--timeout", type=float, help="Seconds.")
-@_with_client
+@with_client
 def call(
-    client: "Client", tool: str, arguments: str, check: bool, timeout: float | None, **options: Any
+    client: "Client",
+    tool: str,
+    arguments: str,
+    check: bool,
+    wait: bool,
+    timeout: float | None,
+    **options: Any,
 ) -> None:
     """Call TOOL with JSON ARGUMENTS (- reads standard input). Exits with 1 unless the status is ok."""
     text = sys.stdin.read() if arguments == "-" else arguments
@@ -74,11 +81,29 @@ def call(
         result = client.check(tool, text, run_id=options["run_id"], timeout=timeout)
     else:
         result = client.call(tool, text, timeout=timeout, **options)
+    print_result(
+        client.wait(result.call_id, timeout)
+        if wait and not check and result.status == "pending_approval"
+        else result
+    )
+
+
+@click.command("wait")
+@click.argument("call_id")
+@click.option("--timeout", type=float, help="Seconds; 0 only looks.")
+@with_client
+def wait_for(client: "Client", call_id: str, timeout: float | None) -> None:
+    """Wait for a held or running call, and print its result."""
+    print_result(client.wait(call_id, timeout))
+
+
+def print_result(result: "Result") -> None:
+    fields = dataclasses.asdict(result)
     print_json(
         {
             name: value
-            for name, value in dataclasses.asdict(result).items()
-            if value or (name == "output" and value is not None)
+            for name, value in fields.items()
+            if value or (name == "output" and result.status == "ok")
         }
     )
     sys.exit(result.status != "ok")
@@ -91,7 +116,7 @@ def tools() -> None:
 
 @tools.command("list")
 @json_option
-@_with_client
+@with_client
 def list_tools(client: "Client", as_json: bool) -> None:
     """List the tools that this key may use."""
     rows = [dataclasses.asdict(tool) for tool in client.list_tools()]
@@ -102,7 +127,7 @@ def list_tools(client: "Client", as_json: bool) -> None:
 @click.command()
 @click.argument("artifact_id")
 @click.argument("target", type=click.File("wb"))
-@_with_client
+@with_client
 def download(client: "Client", artifact_id: str, target: IO[bytes]) -> None:
     """Save an artifact as TARGET (- writes standard output)."""
     for piece in client.download(artifact_id):
@@ -110,4 +135,4 @@ def download(client: "Client", artifact_id: str, target: IO[bytes]) -> None:
     target.flush()
 
 
-COMMANDS = (call, tools, download)
+COMMANDS = (call, wait_for, tools, download)

@@ -1,13 +1,17 @@
 """Options and printing that commands share. Whatever a model or tool wrote is printed as text."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from callwarden.workspace.layout import Workspace
+
+if TYPE_CHECKING:
+    from callwarden.audit.journal import Journal
 
 workspace_option = click.option(
     "--workspace",
@@ -19,6 +23,15 @@ workspace_option = click.option(
     help="The folder with callwarden.yaml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+@contextlib.contextmanager
+def journal_of(workspace: Workspace) -> Iterator["Journal"]:
+    from callwarden.audit.journal import Journal
+    from callwarden.store.store import Store
+
+    with contextlib.closing(Store(workspace.state, "cli")) as store:
+        yield Journal(store)
 
 
 def visible(text: str) -> str:

@@ -1,6 +1,5 @@
 """callwarden keys"""
 
-import contextlib
 import json
 import re
 from datetime import timedelta
@@ -8,7 +7,7 @@ from typing import Any
 
 import click
 
-from callwarden.cli.common import json_option, print_rows, workspace_option
+from callwarden.cli.common import journal_of, json_option, print_rows, workspace_option
 from callwarden.workspace.layout import Workspace
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
@@ -56,15 +55,11 @@ def _attributes(context: click.Context, parameter: click.Parameter, pairs: tuple
 @click.option("--expires-in", callback=_duration, help="Such as 30m, 12h or 90d. Without it, never.")
 def create(workspace: Workspace, expires_in: timedelta | None, **given: Any) -> None:
     """Print a new key. It is stored only as a hash, so it cannot be shown again."""
-    from callwarden.audit.journal import Journal
     from callwarden.identity import keys
-    from callwarden.store.store import Store
     from callwarden.store.tables import now
 
-    with contextlib.closing(Store(workspace.state, "cli")) as store:
-        click.echo(
-            keys.create(Journal(store), expires_at=None if expires_in is None else now(expires_in), **given)
-        )
+    with journal_of(workspace) as journal:
+        click.echo(keys.create(journal, expires_at=None if expires_in is None else now(expires_in), **given))
 
 
 @keys.command()
@@ -72,12 +67,10 @@ def create(workspace: Workspace, expires_in: timedelta | None, **given: Any) -> 
 @click.argument("key_id")
 def revoke(workspace: Workspace, key_id: str) -> None:
     """Revoke a key, given its id or the key itself. A running service refuses it at once."""
-    from callwarden.audit.journal import Journal
     from callwarden.identity import keys
-    from callwarden.store.store import Store
 
-    with contextlib.closing(Store(workspace.state, "cli")) as store:
-        keys.revoke(Journal(store), key_id)
+    with journal_of(workspace) as journal:
+        keys.revoke(journal, key_id)
 
 
 @keys.command("list")
@@ -94,3 +87,18 @@ def list_keys(workspace: Workspace, as_json: bool) -> None:
             ("id", "tenant", "subject", "roles", "delegate", "expires_at", "revoked_at"),
             as_json,
         )
+
+
+@keys.command()
+@workspace_option
+@click.argument("key_id")
+def totp(workspace: Workspace, key_id: str) -> None:
+    """Give an approver's key a second factor, and print the otpauth:// URI for an authenticator app."""
+    from callwarden.identity import keys, totp
+    from callwarden.identity.caller import Unauthenticated
+
+    try:
+        with journal_of(workspace) as journal:
+            click.echo(totp.enrol(journal, keys.id_of(key_id)))
+    except Unauthenticated as error:
+        raise click.ClickException(str(error)) from error

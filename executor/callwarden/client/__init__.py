@@ -8,9 +8,11 @@ from callwarden.client.errors import NotFound as NotFound
 from callwarden.client.errors import Overloaded as Overloaded
 from callwarden.client.errors import Unauthenticated as Unauthenticated
 from callwarden.client.errors import Unavailable as Unavailable
+from callwarden.client.results import Approval as Approval
 from callwarden.client.results import Artifact as Artifact
 from callwarden.client.results import Error as Error
 from callwarden.client.results import Fault as Fault
 from callwarden.client.results import Result as Result
+from callwarden.client.results import RunUsage as RunUsage
 from callwarden.client.results import ToolInfo as ToolInfo
 from callwarden.client.sync_client import Client as Client

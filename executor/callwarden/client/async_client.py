@@ -1,27 +1,20 @@
-import json
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, Self, Unpack
 
 import grpc
 
-from callwarden.client.connection import UNFINISHED, Arguments, CallOptions, Connection
-from callwarden.client.errors import translated
-from callwarden.client.results import Result, ToolInfo
+from callwarden.client.connection import Connection
+from callwarden.client.errors import CallwardenError, translated
+from callwarden.client.exchanges import Arguments, CallOptions, Exchange, Rpc
+from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
 from callwarden.v1 import tools_pb2 as pb
-from callwarden.v1.tools_pb2_grpc import ToolServiceStub
 
 
 class AsyncClient(Connection):
     """`Client` for asyncio. Make it inside the event loop. Cancelling a call stops its tool."""
 
-    def _open(self, options: list[tuple[str, int]], credentials: grpc.ChannelCredentials | None) -> None:
-        address = self._address
-        self._channel = (
-            grpc.aio.secure_channel(address, credentials, options)
-            if credentials
-            else grpc.aio.insecure_channel(address, options)
-        )
-        self._stub = ToolServiceStub(self._channel)
+    _grpc = grpc.aio
 
     async def call(
         self,
@@ -31,49 +24,49 @@ class AsyncClient(Connection):
         timeout: float | None = None,
         **options: Unpack[CallOptions],
     ) -> Result:
-        request = self._call_request(name, arguments, options)
-        with translated():
-            return Result.of(
-                (await self._stub.Call(request, timeout=timeout, metadata=self._metadata)).result
-            )
+        return await self._do(self._exchanges.call(name, arguments, timeout, options))
 
     async def check(
         self, name: str, arguments: Arguments = None, *, run_id: str = "", timeout: float | None = None
     ) -> Result:
-        request = self._check_request(name, arguments, run_id)
-        with translated():
-            return Result.of(
-                (await self._stub.Check(request, timeout=timeout, metadata=self._metadata)).result
-            )
+        return await self._do(self._exchanges.check(name, arguments, run_id, timeout))
 
     async def wait(self, call_id: str, timeout: float | None = None) -> Result:
-        with translated():
-            for request in self._wait_requests(call_id, timeout):
-                result = Result.of((await self._stub.GetCall(request, metadata=self._metadata)).result)
-                if result.status not in UNFINISHED:
-                    break
-        return result
+        return await self._do(self._exchanges.wait(call_id, timeout))
+
+    def watch(self, call_id: str) -> AsyncIterator[Result]:
+        return (
+            Result.of(each.result)
+            async for each in self._stream("WatchCall", pb.WatchCallRequest(call_id=call_id))
+        )
 
     async def list_tools(self, *, timeout: float | None = None) -> list[ToolInfo]:
-        request, tools = pb.ListToolsRequest(end_user=self._end_user), list[ToolInfo]()
-        with translated():
-            while True:
-                page = await self._stub.ListTools(request, timeout=timeout, metadata=self._metadata)
-                tools += map(ToolInfo.of, page.tools)
-                if not page.next_page_token:
-                    return tools
-                request.page_token = page.next_page_token
+        return await self._do(self._exchanges.list_tools(timeout))
 
     async def read_artifact(self, artifact_id: str, offset: int = 0, *, max_output_bytes: int = 0) -> Any:
-        request = self._page_request(artifact_id, offset, max_output_bytes)
-        with translated():
-            return json.loads((await self._stub.ReadArtifact(request, metadata=self._metadata)).page_json)
+        return await self._do(self._exchanges.read_artifact(artifact_id, offset, max_output_bytes))
 
-    async def download(self, artifact_id: str) -> AsyncIterator[bytes]:
-        request = pb.DownloadArtifactRequest(artifact_id=artifact_id, end_user=self._end_user)
-        with translated():
-            async for piece in self._stub.DownloadArtifact(request, metadata=self._metadata):
-                yield piece.data
+    def download(self, artifact_id: str) -> AsyncIterator[bytes]:
+        return (
+            each.data
+            async for each in self._stream(
+                "DownloadArtifact", pb.DownloadArtifactRequest(artifact_id=artifact_id)
+            )
+        )
+
+    async def report_usage(
+        self, run_id: str, *, iterations: int = 0, tokens: int = 0, cost: float = 0
+    ) -> RunUsage:
+        return await self._do(self._exchanges.report_usage(run_id, iterations, tokens, cost))
+
+    async def list_approvals(self, call_id: str = "") -> list[Approval]:
+        return await self._do(self._exchanges.list_approvals(call_id))
+
+    async def approve(self, call_id: str, comment: str = "", *, totp: str = "") -> Result:
+        return await self._do(self._exchanges.review(call_id, True, comment, totp))
+
+    async def reject(self, call_id: str, comment: str = "") -> Result:
+        return await self._do(self._exchanges.review(call_id, False, comment, ""))
 
     async def close(self) -> None:
         await self._channel.close()
@@ -83,3 +76,26 @@ class AsyncClient(Connection):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _do[T](self, exchange: Exchange[T]) -> T:
+        resume: Any = exchange.send
+        outcome: Any = None
+        while True:
+            try:
+                step = resume(outcome)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            try:
+                with translated():
+                    resume, outcome = (
+                        exchange.send,
+                        await (self._start(step) if isinstance(step, Rpc) else asyncio.sleep(step)),
+                    )
+            except CallwardenError as error:
+                resume, outcome = exchange.throw, error
+
+    async def _stream(self, method: str, request: Any) -> AsyncIterator[Any]:
+        request.end_user = self._exchanges.end_user
+        with translated():
+            async for response in self._start(Rpc(method, request)):
+                yield response

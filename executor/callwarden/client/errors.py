@@ -21,11 +21,11 @@ class Overloaded(CallwardenError):
 
 
 class Unavailable(CallwardenError):
-    """The service cannot be reached or is not ready. Repeat a side effect only with its idempotency key."""
+    """The service cannot be reached or is not ready, even after retries. A side effect may have happened."""
 
 
 class DeadlineExceeded(CallwardenError):
-    """The tool was stopped. Repeat a side effect only with its idempotency key."""
+    """The tool was stopped. A side effect may have happened; the same call again tells."""
 
 
 class NotFound(CallwardenError):

@@ -1,9 +1,11 @@
 """What the client returns."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, cast
 
+from callwarden.v1 import approvals_pb2
 from callwarden.v1 import tools_pb2 as pb
 
 type Status = Literal[
@@ -25,21 +27,33 @@ class Fault:
     accepted: list[Any]
     nearest: str
 
+    @staticmethod
+    def list_of(faults: Iterable[pb.Fault]) -> list["Fault"]:
+        return [Fault(f.code, f.message, f.field, _parsed(f.accepted_json) or [], f.nearest) for f in faults]
+
 
 @dataclass(frozen=True)
 class Error(Fault):
     """The first fault's code, field and values, with the messages of all the faults."""
 
     retryable: bool
+    retry_after_seconds: float
     faults: list[Fault]
 
     @classmethod
     def of(cls, error: pb.Error) -> Self:
-        faults = [
-            Fault(f.code, f.message, f.field, _parsed(f.accepted_json) or [], f.nearest) for f in error.faults
-        ]
+        faults = Fault.list_of(error.faults)
         first, message = faults[0], " ".join(fault.message for fault in faults)
-        return cls(first.code, message, first.field, first.accepted, first.nearest, error.retryable, faults)
+        return cls(
+            first.code,
+            message,
+            first.field,
+            first.accepted,
+            first.nearest,
+            error.retryable,
+            error.retry_after_seconds,
+            faults,
+        )
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,7 @@ class Result:
     stdout: str = ""
     stderr: str = ""
     artifacts: list[Artifact] = field(default_factory=list)
+    cache_age_seconds: float | None = None
 
     @classmethod
     def of(cls, result: pb.Result) -> Self:
@@ -79,6 +94,7 @@ class Result:
             result.stdout,
             result.stderr,
             [Artifact(a.id, a.name, a.media_type, a.size, a.expires_at) for a in result.artifacts],
+            result.cache_age_seconds if result.HasField("cache_age_seconds") else None,
         )
 
 
@@ -106,4 +122,59 @@ class ToolInfo:
             tool.risk,
             list(tool.labels),
             tool.version,
+        )
+
+
+@dataclass(frozen=True)
+class RunUsage:
+    calls: int
+    iterations: int
+    tokens: int
+    cost: float
+    cpu_seconds: float
+    seconds: float
+    labels: list[str]
+
+    @classmethod
+    def of(cls, used: pb.ReportUsageResponse) -> Self:
+        return cls(
+            used.calls,
+            used.iterations,
+            used.tokens,
+            used.cost,
+            used.cpu_seconds,
+            used.seconds,
+            list(used.labels),
+        )
+
+
+@dataclass(frozen=True)
+class Approval:
+    call_id: str
+    tool: str
+    tool_version: str
+    risk: str
+    subject: str
+    end_user: str
+    run_id: str
+    arguments: dict[str, Any]
+    reasons: list[Fault]
+    rules: list[str]
+    approvers_needed: int
+    needs_mfa: bool
+    approved_by: list[str]
+    created_at: str
+    expires_at: str
+
+    @classmethod
+    def of(cls, held: approvals_pb2.Approval) -> Self:
+        converted = {
+            "arguments": _parsed(held.arguments_json),
+            "reasons": Fault.list_of(held.reasons),
+            "rules": list(held.rules),
+            "approved_by": list(held.approved_by),
+        }
+        return cls(
+            **converted,
+            **{name: getattr(held, name) for name in cls.__annotations__ if name not in converted},
         )

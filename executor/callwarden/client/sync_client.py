@@ -1,27 +1,20 @@
-import json
+import time
 from collections.abc import Iterator
 from typing import Any, Self, Unpack
 
 import grpc
 
-from callwarden.client.connection import UNFINISHED, Arguments, CallOptions, Connection
-from callwarden.client.errors import translated
-from callwarden.client.results import Result, ToolInfo
+from callwarden.client.connection import Connection
+from callwarden.client.errors import CallwardenError, translated
+from callwarden.client.exchanges import Arguments, CallOptions, Exchange, Rpc
+from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
 from callwarden.v1 import tools_pb2 as pb
-from callwarden.v1.tools_pb2_grpc import ToolServiceStub
 
 
 class Client(Connection):
     """A blocking client, which threads may share. Timeouts are in seconds."""
 
-    def _open(self, options: list[tuple[str, int]], credentials: grpc.ChannelCredentials | None) -> None:
-        address = self._address
-        self._channel = (
-            grpc.secure_channel(address, credentials, options)
-            if credentials
-            else grpc.insecure_channel(address, options)
-        )
-        self._stub = ToolServiceStub(self._channel)
+    _grpc = grpc
 
     def call(
         self,
@@ -32,50 +25,52 @@ class Client(Connection):
         **options: Unpack[CallOptions],
     ) -> Result:
         """Runs a tool. `arguments` is a mapping, or JSON text as the model wrote it."""
-        with translated():
-            return Result.of(
-                self._stub.Call(self._call_request(name, arguments, options), timeout, self._metadata).result
-            )
+        return self._do(self._exchanges.call(name, arguments, timeout, options))
 
     def check(
         self, name: str, arguments: Arguments = None, *, run_id: str = "", timeout: float | None = None
     ) -> Result:
         """What `call` would decide. The tool does not run."""
-        with translated():
-            return Result.of(
-                self._stub.Check(self._check_request(name, arguments, run_id), timeout, self._metadata).result
-            )
+        return self._do(self._exchanges.check(name, arguments, run_id, timeout))
 
     def wait(self, call_id: str, timeout: float | None = None) -> Result:
-        """A stored call, once it has ended, or as it stands when the time is up."""
-        with translated():
-            for request in self._wait_requests(call_id, timeout):
-                result = Result.of(self._stub.GetCall(request, metadata=self._metadata).result)
-                if result.status not in UNFINISHED:
-                    break
-        return result
+        """A stored call, once it has ended, or as it stands when the time is up. With 0, it polls."""
+        return self._do(self._exchanges.wait(call_id, timeout))
+
+    def watch(self, call_id: str) -> Iterator[Result]:
+        """A stored call now and at each change of its status, until it has ended."""
+        return (
+            Result.of(each.result) for each in self._stream("WatchCall", pb.WatchCallRequest(call_id=call_id))
+        )
 
     def list_tools(self, *, timeout: float | None = None) -> list[ToolInfo]:
-        request, tools = pb.ListToolsRequest(end_user=self._end_user), list[ToolInfo]()
-        with translated():
-            while True:
-                page = self._stub.ListTools(request, timeout, self._metadata)
-                tools += map(ToolInfo.of, page.tools)
-                if not page.next_page_token:
-                    return tools
-                request.page_token = page.next_page_token
+        return self._do(self._exchanges.list_tools(timeout))
 
     def read_artifact(self, artifact_id: str, offset: int = 0, *, max_output_bytes: int = 0) -> Any:
         """One page, which has `next_offset` unless it is the last."""
-        with translated():
-            request = self._page_request(artifact_id, offset, max_output_bytes)
-            return json.loads(self._stub.ReadArtifact(request, metadata=self._metadata).page_json)
+        return self._do(self._exchanges.read_artifact(artifact_id, offset, max_output_bytes))
 
     def download(self, artifact_id: str) -> Iterator[bytes]:
-        request = pb.DownloadArtifactRequest(artifact_id=artifact_id, end_user=self._end_user)
-        with translated():
-            for piece in self._stub.DownloadArtifact(request, metadata=self._metadata):
-                yield piece.data
+        return (
+            each.data
+            for each in self._stream("DownloadArtifact", pb.DownloadArtifactRequest(artifact_id=artifact_id))
+        )
+
+    def report_usage(self, run_id: str, *, iterations: int = 0, tokens: int = 0, cost: float = 0) -> RunUsage:
+        """Adds what was spent since the last report, and gives the run's totals."""
+        return self._do(self._exchanges.report_usage(run_id, iterations, tokens, cost))
+
+    def list_approvals(self, call_id: str = "") -> list[Approval]:
+        """The held calls that this caller may approve, oldest first; or only the one named."""
+        return self._do(self._exchanges.list_approvals(call_id))
+
+    def approve(self, call_id: str, comment: str = "", *, totp: str = "") -> Result:
+        """The result is `ok` if the approval was recorded. The call's own result goes to its caller."""
+        return self._do(self._exchanges.review(call_id, True, comment, totp))
+
+    def reject(self, call_id: str, comment: str = "") -> Result:
+        """The model is told the comment."""
+        return self._do(self._exchanges.review(call_id, False, comment, ""))
 
     def close(self) -> None:
         self._channel.close()
@@ -85,3 +80,24 @@ class Client(Connection):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _do[T](self, exchange: Exchange[T]) -> T:
+        resume: Any = exchange.send
+        outcome: Any = None
+        while True:
+            try:
+                step = resume(outcome)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            try:
+                with translated():
+                    resume, outcome = exchange.send, self._start(step) if isinstance(step, Rpc) else None
+                if not isinstance(step, Rpc):
+                    time.sleep(step)
+            except CallwardenError as error:
+                resume, outcome = exchange.throw, error
+
+    def _stream(self, method: str, request: Any) -> Iterator[Any]:
+        request.end_user = self._exchanges.end_user
+        with translated():
+            yield from self._start(Rpc(method, request))

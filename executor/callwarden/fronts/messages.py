@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from pydantic_core import to_json
 
-from callwarden.pipeline.call import MAX_INLINE_BYTES, Result
+from callwarden.pipeline.call import MAX_INLINE_BYTES
+from callwarden.pipeline.result import Result
 from callwarden.registry.tool import Tool
 from callwarden.v1 import tools_pb2 as pb
 from callwarden_policy.errors import Fault
@@ -36,30 +37,35 @@ def result(ended: Result, tool_call_id: str = "") -> pb.Result:
         call_id=ended.call_id,
         status=pb.Status.Value(f"STATUS_{ended.status.upper()}"),
         output_json=ended.output.decode(errors="replace"),
-        error=pb.Error(faults=map(_fault, ended.faults[:50]), retryable=ended.retryable)
+        error=pb.Error(
+            faults=map(fault, ended.faults[:50]),
+            retryable=ended.retryable,
+            retry_after_seconds=ended.retry_after,
+        )
         if ended.faults
         else None,
         arguments_json="" if ended.arguments is None else to_json(ended.arguments).decode(),
         replayed=ended.replayed,
         tool_call_id=tool_call_id,
         policy_revision=ended.revision,
+        cache_age_seconds=ended.cache_age,
         stdout=ended.stdout,
         stderr=ended.stderr,
         artifacts=[pb.Artifact(**artifact) for artifact in ended.artifacts],
     )
 
 
-def _fault(fault: Fault) -> pb.Fault:
-    accepted = fault.accepted
+def fault(found: Fault) -> pb.Fault:
+    accepted = found.accepted
     while len(to_json(accepted)) > _MAX_ACCEPTED_BYTES:
         accepted = accepted[: len(accepted) // 2]
     listed = to_json(accepted).decode() if accepted else ""
     return pb.Fault(
-        code=fault.code,
-        message=fault.message[:4000],
-        field=fault.field,
+        code=found.code,
+        message=found.message[:4000],
+        field=found.field,
         accepted_json=listed,
-        nearest=fault.nearest,
+        nearest=found.nearest,
     )
 
 

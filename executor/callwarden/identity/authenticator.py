@@ -21,7 +21,7 @@ class Authenticator:
     def __init__(self, connection: Connection, committer: Committer, issuers: Sequence[Issuer]) -> None:
         self._connection = connection
         self._committer = committer
-        self._tokens = Tokens(issuers)
+        self._tokens, self._issuers = Tokens(issuers), {issuer.issuer for issuer in issuers}
 
     async def authenticate(self, authorization: str, end_user: str) -> Caller:
         scheme, _, credential = authorization.partition(" ")
@@ -41,3 +41,13 @@ class Authenticator:
                 )
             raise MayNotDelegate("Only a key that was created with --delegate may name an end user.")
         return dataclasses.replace(caller, end_user=end_user)
+
+    def resolve(self, earlier: Caller) -> Caller:
+        """The caller of deferred work, as they are now. A token is not kept, so its claims stand as they were."""
+        if earlier.key_id:
+            return dataclasses.replace(
+                keys.holder_of(self._connection, earlier.key_id), end_user=earlier.end_user
+            )
+        if earlier.issuer not in self._issuers:
+            raise Unauthenticated("The token's issuer is no longer trusted.")
+        return earlier

@@ -23,6 +23,8 @@ class Caller:
     key_id: str | None = None
     issuer: str | None = None
     may_delegate: bool = False
+    has_mfa: bool = False
+    """The token shows a recent login with a second factor."""
 
     @cached_property
     def facts(self) -> dict[str, Any]:

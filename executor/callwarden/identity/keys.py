@@ -13,7 +13,7 @@ from sqlalchemy import bindparam, insert, select, update
 from callwarden.audit.journal import Journal
 from callwarden.audit.record import Record
 from callwarden.identity.caller import Caller, Unauthenticated
-from callwarden.store.database import Connection
+from callwarden.store.database import Connection, Row
 from callwarden.store.tables import api_keys, now
 from callwarden_policy.errors import SetupError
 
@@ -48,7 +48,7 @@ def create(
 
 
 def revoke(journal: Journal, key_or_id: str) -> None:
-    key_id = _id_of(key_or_id)
+    key_id = id_of(key_or_id)
     with journal.transaction():
         rows = journal.execute(_BY_ID, id=key_id).fetchall()
         if not rows:
@@ -66,9 +66,21 @@ def list_all(connection: Connection) -> list[dict[str, Any]]:
 
 def authenticate(connection: Connection, key: str) -> Caller:
     """Reads the key's row for every call, so that a revocation holds at once."""
-    row = connection.one(_BY_ID, id=_id_of(key))
+    row = connection.one(_BY_ID, id=id_of(key))
     if row is None or not hmac.compare_digest(row["secret_hash"], _hash(key)):
         raise Unauthenticated("The API key is not known.")
+    return _holder(row)
+
+
+def holder_of(connection: Connection, key_id: str) -> Caller:
+    """Who holds the key now. For work that was deferred, and has only the key's id."""
+    row = connection.one(_BY_ID, id=key_id)
+    if row is None:
+        raise Unauthenticated("The API key is not known.")
+    return _holder(row)
+
+
+def _holder(row: Row) -> Caller:
     if row["revoked_at"]:
         raise Unauthenticated("The API key was revoked.")
     if row["expires_at"] and row["expires_at"] <= now():
@@ -85,7 +97,7 @@ def _caller(key_id: str, tenant: str, subject: str, stored_grants: str) -> Calle
     )
 
 
-def _id_of(key: str) -> str:
+def id_of(key: str) -> str:
     return key.removeprefix(PREFIX).partition("_")[0]
 
 

@@ -122,7 +122,26 @@ def _caller(issuer: Issuer, claims: Mapping[str, Any]) -> Caller:
         name: value for name in issuer.attribute_claims if (value := _claim(claims, name)) is not None
     }
     return Caller(
-        tenant, subject, tuple(sorted(set(roles))), attributes, end_user or None, issuer=issuer.issuer
+        tenant,
+        subject,
+        tuple(sorted(set(roles))),
+        attributes,
+        end_user or None,
+        issuer=issuer.issuer,
+        has_mfa=_has_mfa(issuer, claims),
+    )
+
+
+def _has_mfa(issuer: Issuer, claims: Mapping[str, Any]) -> bool:
+    """`auth_time` is when the person logged in; `iat` is renewed by every refresh, so it does not count."""
+    methods, logged_in = claims.get("amr"), claims.get("auth_time")
+    strong = claims.get("acr") in issuer.mfa_acr or (
+        isinstance(methods, list) and any(each in methods for each in issuer.mfa_amr)
+    )
+    return (
+        strong
+        and isinstance(logged_in, int | float)
+        and -_LEEWAY_SECONDS <= time.time() - logged_in <= issuer.mfa_max_age_seconds
     )
 
 

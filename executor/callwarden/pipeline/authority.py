@@ -7,11 +7,14 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from callwarden.budgets.switches import disabled_tools
+from callwarden.budgets.usage import NO_HISTORY
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.call import Call
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
+from callwarden.store.database import Connection
 from callwarden.store.tables import now
 from callwarden_policy.errors import Denied, Fault, Invalid, did_you_mean, nearest
 from callwarden_policy.opa.answers import Access, Decision, Obligations, Reason
@@ -19,7 +22,6 @@ from callwarden_policy.opa.client import PolicyError
 from callwarden_policy.opa.engine import Policy
 from callwarden_sandbox.limits import Limits, lowest
 
-_NO_APPROVAL = {"state": "none", "approvers": []}
 _NO_SOURCE = Access(
     hidden=(Reason(code="no_source", message="The caller may use no free-form SQL tool."),),
     obligations=Obligations(),
@@ -29,8 +31,16 @@ _NAMES_LISTED = 50
 
 
 class Authority:
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, connection: Connection) -> None:
+        self._policy, self._connection = policy, connection
+
+    async def offered(self, caller: Caller, catalogue: Catalogue) -> list[Tool]:
+        try:
+            disabled = disabled_tools(self._connection, caller)
+        except Denied:
+            return []
+        tools = [tool for tool in catalogue.tools.values() if tool.name not in disabled]
+        return [tool for tool, _ in await self.usable(caller, catalogue, tools)]
 
     async def usable(
         self, caller: Caller, catalogue: Catalogue, tools: Sequence[Tool]
@@ -43,26 +53,23 @@ class Authority:
             caller, catalogue, [tool for tool in catalogue.tools.values() if tool.is_free_form]
         )
 
-    async def rights(self, caller: Caller, catalogue: Catalogue, name: str) -> str | None:
-        """A digest of what the caller may see through the tool now; None if it may not use it."""
-        found = await self.usable(
-            caller, catalogue, [catalogue.tools[name]] if name in catalogue.tools else []
-        )
-        return _rights(*found[0]) if found else None
-
     async def find(self, call: Call) -> None:
         """A tool that the caller may not use gets the same answer as one that does not exist."""
+        disabled = disabled_tools(self._connection, call.caller)
         if tool := call.catalogue.tools.get(call.request.tool):
             [access] = await self._access(call.caller, call.catalogue, [tool])
             call.found, call.hidden_because = tool, [reason.fault() for reason in access.hidden]
             if not access.hidden:
+                if tool.name in disabled:
+                    raise Denied(
+                        Fault(
+                            "disabled", "An operator has disabled this tool. Do without it, or tell the user."
+                        )
+                    )
                 _oblige(call, access.obligations)
                 call.rights = _rights(tool, access)
                 return
-        names = [
-            tool.name
-            for tool, _ in await self.usable(call.caller, call.catalogue, [*call.catalogue.tools.values()])
-        ]
+        names = [tool.name for tool in await self.offered(call.caller, call.catalogue)]
         close = nearest(call.request.tool, names, _NEAR_MISS)
         advice = did_you_mean(close) or " Use one that is listed."
         message = f"No tool named {call.request.tool!r} is available to you.{advice}"
@@ -70,7 +77,7 @@ class Authority:
         raise Invalid(fault) if close else Denied(fault)
 
     async def decide(self, call: Call) -> Decision:
-        call.policy_input = _input(call, call.touched)
+        call.policy_input = self._input(call, call.touched)
         call.decision = decision = await self._policy.decide(call.policy_input)
         call.result.revision = decision.revision
         _raise_denial(decision)
@@ -79,7 +86,7 @@ class Authority:
 
     async def allow_reading(self, call: Call, touched: Touched) -> Obligations:
         """Judges a query that a call makes on its way, as if the call had declared it."""
-        decision = await self._policy.decide(_input(call, touched))
+        decision = await self._policy.decide(self._input(call, touched))
         _raise_denial(decision)
         # A call cannot stop midway for approval. One that is yet to be decided asks again without the query.
         if decision.effect != "allow" and not set(decision.reasons) <= await self._reasons_without_query(
@@ -93,7 +100,9 @@ class Authority:
 
     async def _reasons_without_query(self, call: Call) -> set[Reason]:
         return (
-            set() if call.decision else set((await self._policy.decide(_input(call, call.touched))).reasons)
+            set()
+            if call.decision
+            else set((await self._policy.decide(self._input(call, call.touched))).reasons)
         )
 
     async def _access(self, caller: Caller, catalogue: Catalogue, tools: Sequence[Tool]) -> list[Access]:
@@ -105,17 +114,21 @@ class Authority:
             ]
         return answers
 
-
-def _input(call: Call, touched: Touched) -> dict[str, Any]:
-    return {
-        "caller": call.caller.facts,
-        "tool": call.tool.facts,
-        "arguments": call.arguments,
-        "query": vars(touched),
-        "approval": _NO_APPROVAL,
-        "run": {"id": call.request.run_id},
-        "time": now(),
-    }
+    def _input(self, call: Call, touched: Touched) -> dict[str, Any]:
+        approvers = [
+            {"tenant": vote.approver.tenant, "subject": vote.approver.subject, "mfa": vote.mfa}
+            for vote in call.votes
+        ]
+        given = {
+            "caller": call.caller.facts,
+            "tool": call.tool.facts,
+            "arguments": call.arguments,
+            "query": vars(touched),
+            "approval": {"state": "approved" if call.held else "none", "approvers": approvers},
+            "run": {"id": call.request.run_id},
+            "time": now(),
+        }
+        return given | {"usage": call.history or NO_HISTORY} if self._policy.reads_usage else given
 
 
 def _raise_denial(decision: Decision) -> None:

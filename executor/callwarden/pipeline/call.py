@@ -1,15 +1,21 @@
-"""A call on its way through the pipeline, and the result that it ends in."""
+"""A call on its way through the pipeline."""
 
+import hashlib
+import json
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from callwarden.approvals.state import Vote
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
+from callwarden.pipeline.result import Result
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
-from callwarden_policy.errors import CallError, Fault
+from callwarden.store.database import Row
+from callwarden_policy.errors import Fault
 from callwarden_policy.opa.answers import Decision, Obligations
 from callwarden_sandbox.jail.usage import Usage
 from callwarden_sandbox.limits import DEFAULT_LIMITS
@@ -20,67 +26,48 @@ if TYPE_CHECKING:
 MAX_INLINE_BYTES = 3_000_000
 """With errors and prints on top, a reply stays under the 4 MB that gRPC clients take by default."""
 NOTHING_TOUCHED = Touched()
+_NO_OBLIGATIONS = Obligations()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     tool: str
     arguments: str = ""
     idempotency_key: str = ""
     run_id: str = ""
     tool_call_id: str = ""
+    request_id: str = ""
     max_output_bytes: int = MAX_INLINE_BYTES
     dry_run: bool = False
-
-
-@dataclass
-class Result:
-    call_id: str
-    status: str = "running"
-    output: bytes = b""
-    faults: tuple[Fault, ...] = ()
-    retryable: bool = False
-    arguments: dict[str, Any] | None = None
-    replayed: bool = False
-    revision: str = ""
-    stdout: str = ""
-    stderr: str = ""
-    artifacts: list[dict[str, Any]] = field(default_factory=list)
-
-    def end(self, status: str, *faults: Fault, retryable: bool = False) -> "Result":
-        self.status, self.faults, self.retryable = status, faults, retryable
-        self.output, self.artifacts = b"", []
-        return self
-
-    def end_with(self, error: CallError) -> "Result":
-        return self.end(error.status, *error.faults, retryable=error.retryable)
-
-
-def new_id() -> str:
-    """Sorts by time, which keeps index writes together."""
-    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
 
 
 class Call:
     """Each stage fills in its part. What a refusal cut short stays None."""
 
-    def __init__(self, caller: Caller, request: Request, catalogue: Catalogue) -> None:
-        self.id = new_id()
-        self.caller, self.request, self.catalogue = caller, request, catalogue
+    def __init__(
+        self, caller: Caller, request: Request, catalogue: Catalogue, held: Row | None = None
+    ) -> None:
+        """`held` is the stored call that this one resumes."""
+        # Ids sort by time, which keeps index writes together.
+        self.id: str = held["id"] if held else f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+        self.caller, self.request, self.catalogue, self.held = caller, request, catalogue, held
         self.result = Result(self.id)
         self.found: Tool | None = None
         self.hidden_because: list[Fault] = []
-        self.obligations = Obligations()
+        self.obligations = _NO_OBLIGATIONS
         self.rights = ""
         self.sent: dict[str, Any] | None = None
-        self.arguments: dict[str, Any] = {}
         self.validated: dict[str, Any] = {}
+        self.arguments: dict[str, Any] = {}
         self.touched = NOTHING_TOUCHED
+        self.votes: list[Vote] = []
+        self.history: dict[str, Any] | None = None
         self.policy_input: dict[str, Any] | None = None
         self.decision: Decision | None = None
         self.limits = DEFAULT_LIMITS
         self.committed = False
         self.started = False
+        self.attempts = 0
         self.usage = Usage()
         self.rows_read = 0
         self.queries: list[dict[str, Any]] = []
@@ -98,10 +85,22 @@ class Call:
         return self.tool.declaration.risk != "read"
 
     @property
+    def may_have_acted(self) -> bool:
+        return self.started and self.has_side_effects
+
+    @property
     def is_kept(self) -> bool:
         """A plain read can simply be made again, so it leaves audit records but no stored call."""
-        return (
-            self.has_side_effects
-            or bool(self.request.idempotency_key)
-            or self.result.status == "pending_approval"
-        )
+        waits = self.held is not None or self.result.status == "pending_approval"
+        return self.has_side_effects or bool(self.request.idempotency_key) or waits
+
+    @cached_property
+    def identity(self) -> bytes:
+        """Equal for the same tool and validated arguments, whatever the order or spelling of their members."""
+        exact = json.loads(json.dumps(self.validated), parse_float=_whole_if_it_is)
+        return hashlib.sha256(json.dumps([self.tool.name, exact], sort_keys=True).encode()).digest()
+
+
+def _whole_if_it_is(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number

@@ -1,174 +1,170 @@
-"""The stored call: a state machine whose every transition commits together with its audit record."""
+"""A call's two commits. Its claim, approval, budget and audit record change together or not at all."""
 
 import asyncio
-import contextlib
-import json
+import enum
+from datetime import timedelta
 from typing import Any
 
-from pydantic import TypeAdapter
-from pydantic_core import from_json, to_json
-from sqlalchemy import bindparam, select, text, update
-from sqlalchemy.dialects.sqlite import insert
+from pydantic_core import to_json
 
+from callwarden.approvals.state import Approval
 from callwarden.audit.committer import Committer, NotRecorded
 from callwarden.audit.journal import Journal
-from callwarden.audit.record import Record
+from callwarden.budgets.allowance import Allowance
+from callwarden.budgets.usage import Account, same_history
 from callwarden.pipeline import artifacts, records
-from callwarden.pipeline.call import Call, Result
-from callwarden.store.database import Row
+from callwarden.pipeline.call import Call
+from callwarden.store import calls
+from callwarden.store.database import Connection, Row
 from callwarden.store.store import Store
-from callwarden.store.tables import calls, now
-from callwarden_policy.errors import Fault
+from callwarden.store.tables import now
+from callwarden_policy.errors import Denied, Fault
 
-UNKNOWN = Fault(
-    "outcome_unknown",
-    "The tool was stopped after it had started, so its effect may or may not have happened. "
-    "Do not repeat the call; check the system that it acts on, or tell the user.",
+MAX_HELD = 200
+_TOO_MANY_HELD = Fault(
+    "too_many_held", f"{MAX_HELD} of your calls already wait for approval. Stop, and tell the user."
 )
-_INTERRUPTED = Fault("interrupted", "The service stopped during the call. Call again.")
-_POLL_SECONDS = 0.05
 _LARGE_BYTES = 100_000
-_FAULTS = TypeAdapter(tuple[Fault, ...])
 
-_CREATE = (
-    insert(calls).values({column.name: bindparam(column.name) for column in calls.c}).on_conflict_do_nothing()
-)
-_END = (
-    update(calls)
-    .where(calls.c.id == bindparam("call_id"), calls.c.status == "running")
-    .where(calls.c.owner == bindparam("by"), calls.c.epoch == bindparam("in_epoch"))
-    .values({name: bindparam(name) for name in ("status", "result", "idempotency_key", "updated_at")})
-)
-_BY_ID = select(calls).where(calls.c.id == bindparam("id"), calls.c.scope == bindparam("scope"))
-_BY_KEY = select(calls).where(
-    calls.c.scope == bindparam("scope"), calls.c.idempotency_key == bindparam("key")
-)
-_RUNNING = select(calls).where(text("status = 'running'"))
+
+class Overtaken(enum.Enum):
+    """Why a start did not commit, though nothing refused it."""
+
+    BY_AN_IDENTICAL_CALL = enum.auto()
+    BY_NEW_USAGE = enum.auto()
+    BY_ANOTHER_PROCESS = enum.auto()
+
+
+def account_of(call: Call) -> Account:
+    return Account(call.caller, call.request.run_id, call.catalogue.settings.usage_hours)
 
 
 class Ledger:
     def __init__(self, store: Store, committer: Committer) -> None:
         self._store, self._sealer, self._committer = store, store.sealer, committer
-        self._in_flight: set[str] = set()
+        self._ours = {"owner": store.writer, "epoch": store.epoch}
+        self.in_flight: set[str] = set()
+        """The stored calls that this process has started and not yet ended."""
+
+    def history(self, call: Call) -> dict[str, Any]:
+        return account_of(call).history(self._store.reading)
 
     def fingerprint(self, call: Call) -> str:
-        """Equal for the same tool and arguments, whatever the order of their members."""
-        canonical = json.dumps([call.tool.name, call.validated], sort_keys=True)
-        return self._sealer.digest("fingerprint", call.caller.tenant, canonical.encode())
+        return self._sealer.digest("fingerprint", call.caller.tenant, call.identity)
 
-    def by_key(self, call: Call) -> Row | None:
-        key = self._key(call)
-        return self._store.reading.one(_BY_KEY, scope=call.caller.scope, key=key) if key else None
-
-    def by_id(self, scope: str, call_id: str) -> Row | None:
-        return self._store.reading.one(_BY_ID, id=call_id, scope=scope)
-
-    async def settled(self, row: Row, seconds: float, waiting: tuple[str, ...]) -> Row:
-        """Polls, because the call may belong to another process."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while row["status"] in waiting:
-                    await asyncio.sleep(_POLL_SECONDS)
-                    row = self.by_id(row["scope"], row["id"]) or row
-        return row
-
-    def result_of(self, row: Row) -> Result:
-        result = Result(row["id"], row["status"], revision=row["policy_revision"])
-        if row["result"]:
-            head, _, result.output = self._sealer.unseal(row["result"], f"{row['id']}/result").partition(
-                b"\n"
-            )
-            stored = from_json(head)
-            result.faults = _FAULTS.validate_python(stored["faults"])
-            result.retryable, result.artifacts = stored["retryable"], stored["artifacts"]
-        return result
+    def earlier(self, call: Call, connection: Connection | None = None) -> Row | None:
+        """The call that this one repeats: by its key, or else by being identical."""
+        connection, request = connection or self._store.reading, call.request
+        if key := self._key(call):
+            return calls.by_key(connection, call.caller.scope, key)
+        if not call.is_kept:
+            return None
+        return calls.identical(
+            connection,
+            repeatable=call.tool.declaration.repeatable,
+            scope=call.caller.scope,
+            fingerprint=self.fingerprint(call),
+            request_id=request.request_id or None,
+            run_id=request.run_id or None,
+            tool_call_id=request.tool_call_id or None,
+        )
 
     def note(self, call: Call, kind: str, status: str) -> asyncio.Future[None]:
         return self._committer.record(records.opening(self._sealer, call, kind, status))
 
-    async def start(self, call: Call) -> bool:
-        """Claims the key and appends the decision, in one transaction. False if another call has the key."""
-        status = call.result.status
-        record = records.opening(self._sealer, call, "decision", "allowed" if status == "running" else status)
-        row = self._row(call) if call.is_kept else None
+    def refusal(
+        self, call: Call, allowance: Allowance, connection: Connection | None = None
+    ) -> Denied | None:
+        return allowance.refusal(connection or self._store.reading, self._mark(call, allowance))
 
-        def write(journal: Journal) -> bool:
-            if claimed := row is None or journal.execute(_CREATE, **row).rowcount == 1:
-                journal.append(record)
-            return claimed
+    async def start(self, call: Call, allowance: Allowance, approval: Approval | None) -> Overtaken | None:
+        """Starts the call, or with `approval` holds it. Raises Denied if a budget is used up."""
+        record = records.opening(
+            self._sealer, call, "decision", "pending_approval" if approval else "allowed"
+        )
+        row, mark = self._row(call) if call.is_kept else None, self._mark(call, allowance)
+
+        def write(journal: Journal) -> Overtaken | Denied | None:
+            connection = journal.connection
+            if row and not call.held and self.earlier(call, connection):
+                return Overtaken.BY_AN_IDENTICAL_CALL
+            if call.history and not same_history(call.history, allowance.account.history(connection)):
+                return Overtaken.BY_NEW_USAGE
+            if refusal := self.refusal(call, allowance, connection):
+                return refusal
+            if approval and not call.held and calls.count_held(connection, call.caller.scope) >= MAX_HELD:
+                return Denied(_TOO_MANY_HELD)
+            if row and call.held:
+                moving = {
+                    name: row[name]
+                    for name in ("status", "result", "rights", "policy_revision", "updated_at")
+                }
+                if not calls.change(connection, call.held, **moving, **self._ours):
+                    return Overtaken.BY_ANOTHER_PROCESS
+            elif row:
+                journal.execute(calls.CREATE, **row)
+            if approval:
+                approval.write(connection, self._sealer, call.id)
+            else:
+                allowance.charge(connection, mark)
+            journal.append(record)
+            return None
 
         # The write goes ahead even if the call is cancelled while it waits, and then it must be ended.
         call.committed = True
-        if row and status == "running":
-            self._in_flight.add(call.id)
+        if row and not approval:
+            self.in_flight.add(call.id)
+        obstacle: Overtaken | Exception | None
         try:
-            call.committed = await self._committer.commit(write)
-        except NotRecorded:
+            obstacle = await self._committer.commit(write)
+        except NotRecorded as error:
+            obstacle = error
+        if obstacle:
             call.committed = False
-            raise
-        finally:
-            if not call.committed:
-                self._in_flight.discard(call.id)
-        return call.committed
+            self.in_flight.discard(call.id)
+        if isinstance(obstacle, Exception):
+            raise obstacle
+        return obstacle
 
     def end(self, call: Call) -> asyncio.Future[None]:
-        """A key is given back if no effect can have happened, so that a retry with it runs."""
-        result, record = call.result, records.outcome(self._sealer, call)
-        save = artifacts.saver(self._store, call.id, call.artifacts if result.artifacts else [])
-        if call.id in self._in_flight:
-            # Writes keep their order, so from here `end_orphans` can only come second, or after a failure.
-            self._in_flight.remove(call.id)
-            spent = result.status == "ok" or (call.started and call.has_side_effects)
-            changes = {"result": self._sealed(result), "idempotency_key": self._key(call) if spent else None}
-
-            def write(journal: Journal) -> None:
-                if _transition(
-                    journal, call.id, self._store.writer, self._store.epoch, result.status, changes, record
-                ):
-                    save(journal)
-        else:
-            row = self._row(call) if result.artifacts else None  # Artifacts are released through their call.
-
-            def write(journal: Journal) -> None:
-                if row:
-                    journal.execute(_CREATE, **row)
-                    save(journal)
-                journal.append(record)
-
-        large = bool(result.artifacts) or (call.is_kept and len(result.output) > _LARGE_BYTES)
-        return self._committer.commit(write, large=large)
-
-    async def end_orphans(self) -> None:
-        """Ends the calls whose process died, or whose outcome could not be written at the time."""
-        for row in self._store.reading.execute(_RUNNING).fetchall():
-            if row["owner"] == self._store.writer:
-                if row["id"] not in self._in_flight:
-                    await self._end_orphan(row)
-            else:
-                with self._store.borrow(row["owner"]) as has_ended:
-                    if has_ended:
-                        await self._end_orphan(row)
-
-    async def _end_orphan(self, row: Row) -> None:
-        harmless = row["risk"] == "read"
-        result = (
-            Result(row["id"]).end("failed", _INTERRUPTED, retryable=True)
-            if harmless
-            else Result(row["id"]).end("unknown", UNKNOWN)
+        """Ends a call that started, or an approved one that was refused after all."""
+        result, hours = call.result, call.catalogue.settings.result_hours
+        record = (
+            records.outcome(self._sealer, call)
+            if call.committed
+            else records.opening(self._sealer, call, "decision", result.status)
         )
-        facts = {"call_id": row["id"], "status": result.status, "code": result.faults[0].code}
-        facts |= {name: row[name] for name in ("tool", "tool_version", "run_id")}
-        record = Record(row["tenant"], "outcome", facts, {"caller": from_json(row["caller"])})
-        key = None if harmless else row["idempotency_key"]
-        changes = {"result": self._sealed(result), "idempotency_key": key}
-        await self._committer.commit(
-            lambda journal: _transition(
-                journal, row["id"], row["owner"], row["epoch"], result.status, changes, record
-            )
+        save = artifacts.saver(self._store, call.id, call.artifacts if result.artifacts else [])
+        seen = {"id": call.id, "status": "running", **self._ours} if call.id in self.in_flight else call.held
+        # Writes keep their order, so from here a sweep for orphans can only come second, or after a failure.
+        self.in_flight.discard(call.id)
+        ending = seen and result.as_ending(self._sealer, hours, claim=keeps_claim(call))
+        row = (
+            self._row(call) if result.artifacts and not seen else None
+        )  # Artifacts are released through a call.
+
+        def write(journal: Journal) -> None:
+            if seen and ending and not calls.change(journal.connection, seen, **ending):
+                return
+            if row:
+                journal.execute(calls.CREATE, **row | calls.NO_CLAIM)
+            save(journal)
+            if call.usage.cpu_seconds:
+                account_of(call).add(journal.connection, {"cpu_seconds": call.usage.cpu_seconds})
+            journal.append(record)
+
+        return self._committer.commit(
+            write, large=bool(result.artifacts or (seen and len(result.output) > _LARGE_BYTES))
         )
 
     def _row(self, call: Call) -> dict[str, Any]:
-        kept, status = call.is_kept, call.result.status
+        request, held = call.request, call.result.status == "pending_approval"
+        stored = {
+            "caller": call.caller,
+            "arguments": call.arguments,
+            "idempotency_key": request.idempotency_key,
+            "max_output_bytes": request.max_output_bytes,
+        }
         return {
             "id": call.id,
             "tenant": call.caller.tenant,
@@ -179,42 +175,27 @@ class Ledger:
             "risk": call.tool.declaration.risk,
             "rights": call.rights,
             "policy_revision": call.result.revision,
-            "run_id": call.request.run_id or None,
-            "tool_call_id": call.request.tool_call_id or None,
+            **{name: getattr(request, name) or None for name in ("run_id", "tool_call_id", "request_id")},
             "idempotency_key": self._key(call),
             "fingerprint": self.fingerprint(call),
-            "arguments": self._sealer.seal(to_json(call.arguments), f"{call.id}/arguments") if kept else None,
-            "status": status,
-            "result": self._sealed(call.result) if kept and status != "running" else None,
-            "owner": self._store.writer,
-            "epoch": self._store.epoch,
+            "request": calls.seal_request(self._sealer, call.id, stored) if call.is_kept else None,
+            "status": call.result.status,
+            "result": call.result.sealed(self._sealer) if held else None,
+            "expires_at": now(timedelta(hours=call.catalogue.settings.approval_hours)) if held else None,
             **dict.fromkeys(("created_at", "updated_at"), now()),
+            **self._ours,
         }
 
     def _key(self, call: Call) -> str | None:
         key = call.request.idempotency_key
         return self._sealer.digest("key", call.caller.tenant, key.encode()) if key else None
 
-    def _sealed(self, result: Result) -> bytes:
-        head = to_json(
-            {"faults": result.faults, "retryable": result.retryable, "artifacts": result.artifacts}
-        )
-        return self._sealer.seal(head + b"\n" + result.output, f"{result.call_id}/result")
+    def _mark(self, call: Call, allowance: Allowance) -> str:
+        return self.fingerprint(call)[:16] if allowance.counts_repeats else ""
 
 
-def _transition(
-    journal: Journal,
-    call_id: str,
-    owner: str,
-    epoch: int,
-    status: str,
-    changes: dict[str, Any],
-    record: Record,
-) -> bool:
-    """Only a running call ends, and only once: whoever comes second changes nothing."""
-    ended = journal.execute(
-        _END, call_id=call_id, by=owner, in_epoch=epoch, status=status, updated_at=now(), **changes
-    ).rowcount
-    if ended:
-        journal.append(record)
-    return bool(ended)
+def keeps_claim(call: Call) -> bool:
+    """Whether a repeat gets this result instead of running. It runs only where that cannot double an effect."""
+    if call.result.status in ("ok", "unknown") or (call.held and call.request.idempotency_key):
+        return True
+    return call.may_have_acted and not call.tool.declaration.idempotent

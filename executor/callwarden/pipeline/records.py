@@ -46,6 +46,8 @@ def outcome(sealer: Sealer, call: Call) -> Record:
         "output": summary
         and summary | {"digest": sealer.digest("output", call.caller.tenant, call.whole_output)},
         "usage": {name: round(value, 3) for name, value in vars(call.usage).items()},
+        "attempts": call.attempts if call.attempts > 1 else None,
+        "cache_age_seconds": call.result.cache_age,
         "artifacts": [artifact["id"] for artifact in call.result.artifacts] or None,
     }
     return _record(sealer, call, "outcome", call.result.status, details)

@@ -1,20 +1,31 @@
-"""The one door for whatever was stored: it opens only to the caller who made it, with the same rights."""
+"""The one door for whatever was stored: it opens only to the caller who made it, if they still have the right."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.artifacts import Stored
 from callwarden.pipeline.authority import Authority
-from callwarden.pipeline.call import Result
-from callwarden.pipeline.ledger import Ledger
+from callwarden.pipeline.call import Call, Request
+from callwarden.pipeline.result import Result
 from callwarden.registry.reloader import Reloader
+from callwarden.store import calls
 from callwarden.store.database import Row
 from callwarden.store.store import Store
-from callwarden_policy.errors import CallError, Denied, Fault
+from callwarden_policy.errors import Denied, Fault, Invalid
+
+type _CallerNow = Callable[[], Awaitable[Caller]]
 
 MAX_WAIT_SECONDS = 60
-_UNFINISHED = ("running", "pending_approval")
-_RUNNING = Fault("still_running", "The call is still running. Ask for it again by its call id.")
-_NOT_KEPT = Fault(
-    "result_not_kept", "The call succeeded, but a read without an idempotency key is not stored. Call again."
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.002, 0.1
+_NO_SUCH_CALL = Fault(
+    "unknown_call", "You have no such call. A read without an idempotency key is not stored."
+)
+_WITHHELD = (
+    "That call stands as {status}, but your rights have changed, so its result is withheld. "
+    "Do not repeat it; tell the user."
 )
 
 
@@ -23,46 +34,73 @@ class NoSuchArtifact(Exception):
         super().__init__("There is no such artifact for you. It may have expired; make the call again.")
 
 
+@dataclass
 class Release:
-    def __init__(self, store: Store, ledger: Ledger, authority: Authority, reloader: Reloader) -> None:
-        self._store, self._ledger, self._authority, self._reloader = store, ledger, authority, reloader
+    store: Store
+    authority: Authority
+    reloader: Reloader
 
-    async def get_call(self, caller: Caller, call_id: str, wait_seconds: float) -> Result:
-        row = self._ledger.by_id(caller.scope, call_id)
-        if row is None:
-            return Result(call_id).end(
-                "invalid",
-                Fault(
-                    "unknown_call", "You have no such call. A read without an idempotency key is not stored."
-                ),
-            )
+    async def get_call(
+        self, caller_now: _CallerNow, call_id: str, wait_seconds: float, waiting: tuple[str, ...] = calls.OPEN
+    ) -> Result:
+        """The credential is checked again after the wait, in case it was revoked meanwhile."""
         try:
-            row = await self._ledger.settled(row, min(wait_seconds, MAX_WAIT_SECONDS), _UNFINISHED)
-            return await self.result(caller, row)
-        except CallError as error:
+            row = await self.settled(
+                self._own(await caller_now(), call_id), min(wait_seconds, MAX_WAIT_SECONDS), waiting
+            )
+            return await self.result(await caller_now(), row)
+        except (Denied, Invalid) as error:
             return Result(call_id).end_with(error)
 
+    async def watch(self, caller_now: _CallerNow, call_id: str) -> AsyncIterator[Result]:
+        last, unchanged = "", tuple[str, ...]()
+        while last in ("", *calls.OPEN):
+            result = await self.get_call(caller_now, call_id, MAX_WAIT_SECONDS, unchanged)
+            if result.status != last:
+                yield result
+            last = result.status
+            unchanged = (last,) if last == "pending_approval" else ("approved", "running")
+
+    async def settled(self, row: Row, seconds: float, waiting: tuple[str, ...]) -> Row:
+        """Polls, because the call may belong to another process."""
+        pause, end = _FIRST_POLL_SECONDS, time.monotonic() + seconds
+        while row["status"] in waiting and (left := end - time.monotonic()) > 0:
+            await asyncio.sleep(min(pause, left))
+            row, pause = (
+                calls.by_id(self.store.reading, row["id"]) or row,
+                min(pause * 1.5, _LAST_POLL_SECONDS),
+            )
+        return row
+
     async def result(self, caller: Caller, row: Row) -> Result:
-        await self._check(caller, row)
-        result = self._ledger.result_of(row)
-        if result.status == "running":
-            return result.end("running", _RUNNING, retryable=True)
-        return result.end("expired", _NOT_KEPT) if result.status == "ok" and not row["result"] else result
+        result = Result.of(self.store.sealer, row)
+        if row["status"] in ("ok", "failed", "unknown"):  # The others hold nothing that the tool gave.
+            await self._check(caller, row)
+        return result
 
     async def artifact(self, caller: Caller, artifact_id: str) -> Stored:
         try:
-            stored = Stored(self._store, artifact_id)
-            await self._check(caller, self._ledger.by_id(caller.scope, stored.call_id))
-        except (KeyError, Denied):
+            stored = Stored(self.store, artifact_id)
+            await self._check(caller, self._own(caller, stored.call_id))
+        except (KeyError, Denied, Invalid):
             raise NoSuchArtifact from None
         return stored
 
-    async def _check(self, caller: Caller, row: Row | None) -> None:
-        if (
-            row is None
-            or await self._authority.rights(caller, self._reloader.catalogue, row["tool"]) != row["rights"]
-        ):
-            message = (
-                "Your rights have changed since that call was made, so its result is withheld. Tell the user."
-            )
-            raise Denied(Fault("rights_changed", message))
+    def _own(self, caller: Caller, call_id: str) -> Row:
+        row = calls.by_id(self.store.reading, call_id)
+        if row is None or row["scope"] != caller.scope:
+            raise Invalid(_NO_SUCH_CALL)
+        return row
+
+    async def _check(self, caller: Caller, row: Row) -> None:
+        """Policy is asked as if the caller had used nothing, since handing out a result uses nothing."""
+        asking = Call(caller, Request(row["tool"], run_id=row["run_id"] or ""), self.reloader.catalogue)
+        try:
+            await self.authority.find(asking)
+            if row["request"]:
+                asking.arguments = calls.request_of(self.store.sealer, row)["arguments"]
+                await self.authority.decide(asking)
+        except (Denied, Invalid):
+            asking.rights = ""
+        if asking.rights != row["rights"]:
+            raise Denied(Fault("rights_changed", _WITHHELD.format(status=row["status"])))

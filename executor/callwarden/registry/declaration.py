@@ -9,6 +9,8 @@ from callwarden.workspace.yaml_file import Strict
 from callwarden_policy.opa.answers import Risk
 from callwarden_sandbox.limits import Limits
 
+_CACHE_SECONDS = {"query": 300, "analysis": 1800}
+
 type _Identity = Annotated[str, Field(pattern=r"^(tenant|subject|end_user|attributes\..+)$")]
 type _Names = Annotated[tuple[Name, ...], Field(min_length=1)]
 """An empty list would read as "nobody" and mean "everybody", so it is refused."""
@@ -30,6 +32,25 @@ class Declaration(Strict):
     sensitive: tuple[str, ...] = ()
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object"})
     output: dict[str, Any] | None = None
+    idempotent: bool = False
+    """Running it twice with one key does no more than running it once, so it may be retried."""
+    repeatable: bool = False
+    """An identical call without a key is meant as another effect, not as a retry."""
+    cache_seconds: Annotated[float, Field(ge=0, le=86_400)] | None = None
+
+    @model_validator(mode="after")
+    def _cacheable(self) -> Self:
+        if self.cache_seconds and not self.seconds_cached:
+            raise ValueError(
+                "exports and tools with side effects are never cached, so leave out cache_seconds"
+            )
+        return self
+
+    @property
+    def seconds_cached(self) -> float:
+        if self.risk != "read" or self.category == "export":
+            return 0
+        return _CACHE_SECONDS.get(self.category, 0) if self.cache_seconds is None else self.cache_seconds
 
 
 class Sql(Strict):

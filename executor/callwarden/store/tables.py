@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -40,26 +40,58 @@ calls = Table(
     Column("policy_revision", Text, nullable=False),
     Column("run_id", Text),
     Column("tool_call_id", Text),
-    Column("idempotency_key", Text),  # Keyed digest.
-    Column("fingerprint", Text, nullable=False),  # Keyed digest of the tool's name and arguments.
-    Column("arguments", LargeBinary),  # Sealed.
+    Column("request_id", Text),
+    # These two keyed digests are how a repeat finds the call. A call that had no effect gives them up.
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    Column("request", LargeBinary),  # Sealed JSON: the final arguments, and what else running them needs.
     Column("status", Text, nullable=False),
     Column("result", LargeBinary),  # Sealed.
     Column("owner", Text, nullable=False),
     Column("epoch", Integer, nullable=False),
     Column("created_at", Text, nullable=False),
     Column("updated_at", Text, nullable=False),
+    Column("expires_at", Text),  # Of the approval while the call waits; then of the request and result.
+    Index("calls_by_key", "scope", "idempotency_key", unique=True),
+    Index("calls_by_fingerprint", "scope", "fingerprint"),
+    Index("calls_by_status", "status", "expires_at"),
 )
-_keyed, _running = text("idempotency_key IS NOT NULL"), text("status = 'running'")
-Index(
-    "calls_by_key",
-    calls.c.scope,
-    calls.c.idempotency_key,
-    unique=True,
-    sqlite_where=_keyed,
-    postgresql_where=_keyed,
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("call_id", Text, primary_key=True),
+    Column("state", LargeBinary, nullable=False),  # Sealed JSON: what policy asked for, and the votes.
 )
-Index("running_calls", calls.c.owner, sqlite_where=_running, postgresql_where=_running)
+
+totp = Table(
+    "totp",
+    metadata,
+    Column("key_id", Text, primary_key=True),
+    Column("secret", LargeBinary, nullable=False),  # Sealed.
+    Column("last_step", BigInteger, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("failed_at", Text),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("hour", Integer, primary_key=True),  # Since 1970.
+    Column("millionths", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+switches = Table(
+    "switches",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("tenant", Text, primary_key=True),  # Empty for every tenant.
+    Column("since", Text, nullable=False),
+)
 
 # The envelope and the details are the record. The other columns repeat parts of them, for searching.
 audit = Table(

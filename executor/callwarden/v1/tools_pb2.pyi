@@ -67,6 +67,7 @@ class CallRequest(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     MAX_OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """At most 256 characters."""
     arguments_json: _builtins.str
@@ -80,6 +81,10 @@ class CallRequest(_message.Message):
     """The provider's id for this call; recorded and echoed, never a key. At most 256 characters."""
     max_output_bytes: _builtins.int
     """A larger output comes as a preview, with the whole as an artifact. From 1,000; 0 means 3 MB, the most."""
+    request_id: _builtins.str
+    """Random, and the same only when a client sends one request again; that is then never a second effect.
+    At most 256 characters.
+    """
     def __init__(
         self,
         *,
@@ -90,10 +95,11 @@ class CallRequest(_message.Message):
         run_id: _builtins.str = ...,
         tool_call_id: _builtins.str = ...,
         max_output_bytes: _builtins.int = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "end_user", b"end_user", "idempotency_key", b"idempotency_key", "max_output_bytes", b"max_output_bytes", "run_id", b"run_id", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "end_user", b"end_user", "idempotency_key", b"idempotency_key", "max_output_bytes", b"max_output_bytes", "request_id", b"request_id", "run_id", b"run_id", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -212,6 +218,120 @@ class GetCallResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetCallResponse: _TypeAlias = GetCallResponse  # noqa: Y015
+
+@_typing.final
+class WatchCallRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    call_id: _builtins.str
+    end_user: _builtins.str
+    def __init__(
+        self,
+        *,
+        call_id: _builtins.str = ...,
+        end_user: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "end_user", b"end_user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchCallRequest: _TypeAlias = WatchCallRequest  # noqa: Y015
+
+@_typing.final
+class WatchCallResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> Global___Result: ...
+    def __init__(
+        self,
+        *,
+        result: Global___Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchCallResponse: _TypeAlias = WatchCallResponse  # noqa: Y015
+
+@_typing.final
+class ReportUsageRequest(_message.Message):
+    """The amounts are those since the last report."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    ITERATIONS_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    end_user: _builtins.str
+    iterations: _builtins.int
+    tokens: _builtins.int
+    cost: _builtins.float
+    """In the currency that the budget uses."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        end_user: _builtins.str = ...,
+        iterations: _builtins.int = ...,
+        tokens: _builtins.int = ...,
+        cost: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "end_user", b"end_user", "iterations", b"iterations", "run_id", b"run_id", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportUsageRequest: _TypeAlias = ReportUsageRequest  # noqa: Y015
+
+@_typing.final
+class ReportUsageResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: _builtins.int
+    ITERATIONS_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    calls: _builtins.int
+    iterations: _builtins.int
+    tokens: _builtins.int
+    cost: _builtins.float
+    cpu_seconds: _builtins.float
+    seconds: _builtins.float
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        calls: _builtins.int = ...,
+        iterations: _builtins.int = ...,
+        tokens: _builtins.int = ...,
+        cost: _builtins.float = ...,
+        cpu_seconds: _builtins.float = ...,
+        seconds: _builtins.float = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "cost", b"cost", "cpu_seconds", b"cpu_seconds", "iterations", b"iterations", "labels", b"labels", "seconds", b"seconds", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportUsageResponse: _TypeAlias = ReportUsageResponse  # noqa: Y015
 
 @_typing.final
 class ListToolsRequest(_message.Message):
@@ -365,6 +485,7 @@ class Result(_message.Message):
     STDOUT_FIELD_NUMBER: _builtins.int
     STDERR_FIELD_NUMBER: _builtins.int
     ARTIFACTS_FIELD_NUMBER: _builtins.int
+    CACHE_AGE_SECONDS_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     status: Global___Status.ValueType
     output_json: _builtins.str
@@ -372,12 +493,14 @@ class Result(_message.Message):
     arguments_json: _builtins.str
     """The arguments as policy saw them, less those bound to the caller. Set by Check, and for a held call."""
     replayed: _builtins.bool
-    """The result is that of an earlier call with the same idempotency key."""
+    """The result is that of an earlier call, of which this one was taken to be a repeat."""
     tool_call_id: _builtins.str
     policy_revision: _builtins.str
     stdout: _builtins.str
     """What the tool printed, each cut at 64 kB. It is for the tool's author, and is not stored."""
     stderr: _builtins.str
+    cache_age_seconds: _builtins.float
+    """Set when the output came from the cache: how long ago the tool made it."""
     @_builtins.property
     def error(self) -> Global___Error:
         """Set when the status is not OK."""
@@ -398,12 +521,15 @@ class Result(_message.Message):
         stdout: _builtins.str = ...,
         stderr: _builtins.str = ...,
         artifacts: _abc.Iterable[Global___Artifact] | None = ...,
+        cache_age_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cache_age_seconds", b"_cache_age_seconds", "cache_age_seconds", b"cache_age_seconds", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "artifacts", b"artifacts", "call_id", b"call_id", "error", b"error", "output_json", b"output_json", "policy_revision", b"policy_revision", "replayed", b"replayed", "status", b"status", "stderr", b"stderr", "stdout", b"stdout", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cache_age_seconds", b"_cache_age_seconds", "arguments_json", b"arguments_json", "artifacts", b"artifacts", "cache_age_seconds", b"cache_age_seconds", "call_id", b"call_id", "error", b"error", "output_json", b"output_json", "policy_revision", b"policy_revision", "replayed", b"replayed", "status", b"status", "stderr", b"stderr", "stdout", b"stdout", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cache_age_seconds: _TypeAlias = _typing.Literal["cache_age_seconds"]  # noqa: Y015
+    _WhichOneofArgType__cache_age_seconds: _TypeAlias = _typing.Literal["_cache_age_seconds", b"_cache_age_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cache_age_seconds) -> _WhichOneofReturnType__cache_age_seconds | None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
 
@@ -413,8 +539,11 @@ class Error(_message.Message):
 
     FAULTS_FIELD_NUMBER: _builtins.int
     RETRYABLE_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
     retryable: _builtins.bool
     """Whether the same call may succeed later."""
+    retry_after_seconds: _builtins.float
+    """How long to wait first, where that is known."""
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fault]:
         """Everything that is wrong, at most 50 faults."""
@@ -424,10 +553,11 @@ class Error(_message.Message):
         *,
         faults: _abc.Iterable[Global___Fault] | None = ...,
         retryable: _builtins.bool = ...,
+        retry_after_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "retryable", b"retryable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "retry_after_seconds", b"retry_after_seconds", "retryable", b"retryable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -58,6 +58,16 @@ class ToolServiceStub:
                 request_serializer=callwarden_dot_v1_dot_tools__pb2.GetCallRequest.SerializeToString,
                 response_deserializer=callwarden_dot_v1_dot_tools__pb2.GetCallResponse.FromString,
                 _registered_method=True)
+        self.WatchCall = channel.unary_stream(
+                '/callwarden.v1.ToolService/WatchCall',
+                request_serializer=callwarden_dot_v1_dot_tools__pb2.WatchCallRequest.SerializeToString,
+                response_deserializer=callwarden_dot_v1_dot_tools__pb2.WatchCallResponse.FromString,
+                _registered_method=True)
+        self.ReportUsage = channel.unary_unary(
+                '/callwarden.v1.ToolService/ReportUsage',
+                request_serializer=callwarden_dot_v1_dot_tools__pb2.ReportUsageRequest.SerializeToString,
+                response_deserializer=callwarden_dot_v1_dot_tools__pb2.ReportUsageResponse.FromString,
+                _registered_method=True)
         self.ListTools = channel.unary_unary(
                 '/callwarden.v1.ToolService/ListTools',
                 request_serializer=callwarden_dot_v1_dot_tools__pb2.ListToolsRequest.SerializeToString,
@@ -108,6 +118,20 @@ class ToolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchCall(self, request, context):
+        """Sends a call's state now and at each change, until it has ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportUsage(self, request, context):
+        """Adds what the runtime spent on a run, and gives the run's totals.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListTools(self, request, context):
         """Lists the tools that policy lets the caller use, by name.
         """
@@ -146,6 +170,16 @@ def add_ToolServiceServicer_to_server(servicer, server):
                     servicer.GetCall,
                     request_deserializer=callwarden_dot_v1_dot_tools__pb2.GetCallRequest.FromString,
                     response_serializer=callwarden_dot_v1_dot_tools__pb2.GetCallResponse.SerializeToString,
+            ),
+            'WatchCall': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchCall,
+                    request_deserializer=callwarden_dot_v1_dot_tools__pb2.WatchCallRequest.FromString,
+                    response_serializer=callwarden_dot_v1_dot_tools__pb2.WatchCallResponse.SerializeToString,
+            ),
+            'ReportUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportUsage,
+                    request_deserializer=callwarden_dot_v1_dot_tools__pb2.ReportUsageRequest.FromString,
+                    response_serializer=callwarden_dot_v1_dot_tools__pb2.ReportUsageResponse.SerializeToString,
             ),
             'ListTools': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTools,
@@ -253,6 +287,60 @@ class ToolService:
             '/callwarden.v1.ToolService/GetCall',
             callwarden_dot_v1_dot_tools__pb2.GetCallRequest.SerializeToString,
             callwarden_dot_v1_dot_tools__pb2.GetCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/callwarden.v1.ToolService/WatchCall',
+            callwarden_dot_v1_dot_tools__pb2.WatchCallRequest.SerializeToString,
+            callwarden_dot_v1_dot_tools__pb2.WatchCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/callwarden.v1.ToolService/ReportUsage',
+            callwarden_dot_v1_dot_tools__pb2.ReportUsageRequest.SerializeToString,
+            callwarden_dot_v1_dot_tools__pb2.ReportUsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,10 @@ class ToolServiceStub:
     """Says what Call would decide, without running the tool."""
     GetCall: _grpc.UnaryUnaryMultiCallable[_tools_pb2.GetCallRequest, _tools_pb2.GetCallResponse]
     """Gives the present state of one of the caller's own calls."""
+    WatchCall: _grpc.UnaryStreamMultiCallable[_tools_pb2.WatchCallRequest, _tools_pb2.WatchCallResponse]
+    """Sends a call's state now and at each change, until it has ended."""
+    ReportUsage: _grpc.UnaryUnaryMultiCallable[_tools_pb2.ReportUsageRequest, _tools_pb2.ReportUsageResponse]
+    """Adds what the runtime spent on a run, and gives the run's totals."""
     ListTools: _grpc.UnaryUnaryMultiCallable[_tools_pb2.ListToolsRequest, _tools_pb2.ListToolsResponse]
     """Lists the tools that policy lets the caller use, by name."""
     ReadArtifact: _grpc.UnaryUnaryMultiCallable[_tools_pb2.ReadArtifactRequest, _tools_pb2.ReadArtifactResponse]
@@ -75,6 +79,10 @@ class ToolServiceAsyncStub(ToolServiceStub):
     """Says what Call would decide, without running the tool."""
     GetCall: _aio.UnaryUnaryMultiCallable[_tools_pb2.GetCallRequest, _tools_pb2.GetCallResponse]  # type: ignore[assignment]
     """Gives the present state of one of the caller's own calls."""
+    WatchCall: _aio.UnaryStreamMultiCallable[_tools_pb2.WatchCallRequest, _tools_pb2.WatchCallResponse]  # type: ignore[assignment]
+    """Sends a call's state now and at each change, until it has ended."""
+    ReportUsage: _aio.UnaryUnaryMultiCallable[_tools_pb2.ReportUsageRequest, _tools_pb2.ReportUsageResponse]  # type: ignore[assignment]
+    """Adds what the runtime spent on a run, and gives the run's totals."""
     ListTools: _aio.UnaryUnaryMultiCallable[_tools_pb2.ListToolsRequest, _tools_pb2.ListToolsResponse]  # type: ignore[assignment]
     """Lists the tools that policy lets the caller use, by name."""
     ReadArtifact: _aio.UnaryUnaryMultiCallable[_tools_pb2.ReadArtifactRequest, _tools_pb2.ReadArtifactResponse]  # type: ignore[assignment]
@@ -117,6 +125,22 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_tools_pb2.GetCallResponse, _abc.Awaitable[_tools_pb2.GetCallResponse]]:
         """Gives the present state of one of the caller's own calls."""
+
+    @_abc_1.abstractmethod
+    def WatchCall(
+        self,
+        request: _tools_pb2.WatchCallRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_tools_pb2.WatchCallResponse], _abc.AsyncIterator[_tools_pb2.WatchCallResponse]]:
+        """Sends a call's state now and at each change, until it has ended."""
+
+    @_abc_1.abstractmethod
+    def ReportUsage(
+        self,
+        request: _tools_pb2.ReportUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tools_pb2.ReportUsageResponse, _abc.Awaitable[_tools_pb2.ReportUsageResponse]]:
+        """Adds what the runtime spent on a run, and gives the run's totals."""
 
     @_abc_1.abstractmethod
     def ListTools(

@@ -1,6 +1,7 @@
 """callwarden.yaml. Paths in it are relative to the workspace."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, fie
 
 from callwarden.addresses import is_loopback
 from callwarden.workspace.yaml_file import Strict
+from callwarden_policy.budgets import Budgets, Stated, lowest
 from callwarden_policy.data_rules import Parent
 from callwarden_policy.errors import SetupError
 from callwarden_sandbox.files.options import FileOptions
@@ -24,6 +26,7 @@ CEILING = Limits(
     spill_mb=32768,
     output_mb=256,
 )
+type _Hours = Annotated[float, Field(gt=0, le=87_600)]
 type Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 
@@ -110,6 +113,9 @@ class Issuer(Strict):
     roles_claim: str = "roles"
     end_user_claim: str | None = None
     attribute_claims: tuple[str, ...] = ()
+    mfa_amr: tuple[str, ...] = ("mfa",)
+    mfa_acr: tuple[str, ...] = ()
+    mfa_max_age_seconds: PositiveInt = 600
 
 
 class Tls(Strict):
@@ -136,7 +142,11 @@ class Settings(Strict):
     venv: Path | None = None
     venv_by_file: dict[str, Path] = Field(default_factory=dict)
     ceiling: Limits = CEILING
-    artifact_hours: Annotated[float, Field(gt=0, le=87_600)] = 24
+    budgets: Budgets = Budgets()
+    usage_hours: Annotated[int, Field(ge=1, le=720)] = 24
+    approval_hours: _Hours = 24
+    result_hours: _Hours = 24
+    artifact_hours: _Hours = 24
 
     # These are read once, at start.
     oidc: tuple[Issuer, ...] = ()
@@ -144,7 +154,12 @@ class Settings(Strict):
     allow_plaintext: bool = False
     opa: ExternalOpa | None = None
     concurrency: Concurrency = Concurrency()
+    cache_mb: Annotated[int, Field(ge=0)] = 64
     shutdown_seconds: Annotated[float, Field(ge=0)] = 25
+
+    @cached_property
+    def stated_budgets(self) -> Stated:
+        return lowest([self.budgets])
 
     @field_validator("ceiling")
     @classmethod
@@ -158,4 +173,4 @@ class Settings(Strict):
         return self
 
 
-READ_AT_START = ("oidc", "tls", "allow_plaintext", "opa", "concurrency", "shutdown_seconds")
+READ_AT_START = ("oidc", "tls", "allow_plaintext", "opa", "concurrency", "cache_mb", "shutdown_seconds")

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
+from callwarden_policy.budgets import Budgets, Charge
 from callwarden_policy.data_rules import Mask, RowFilter
 from callwarden_policy.errors import Fault
 
@@ -34,6 +35,8 @@ class Obligations(_Answer):
     limits: tuple[dict[str, JsonValue], ...] = ()
     row_filters: tuple[RowFilter, ...] = ()
     masks: tuple[Mask, ...] = ()
+    budgets: tuple[Budgets, ...] = ()
+    charges: tuple[Charge, ...] = ()
 
     @property
     def data_rules(self) -> tuple[RowFilter | Mask, ...]:
@@ -64,3 +67,10 @@ class Access(_Answer):
 class AccessList(_Answer):
     revision: Annotated[str, Field(min_length=1)]
     tools: tuple[Access, ...]
+
+
+class Review(_Answer):
+    """Whether a person may approve or reject a call."""
+
+    revision: Annotated[str, Field(min_length=1)]
+    refusals: _Reasons

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import tarfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,6 +38,15 @@ class Bundle:
     def workspace_modules(self) -> list[str]:
         return [name for name in self.files if name.endswith(".rego") and not name.startswith(DEFAULTS)]
 
+    @property
+    def reads_usage(self) -> bool:
+        """Errs towards true: any mention of usage counts, and so does any use of the input as a whole."""
+        return any(
+            re.search(rb"usage|\binput\b(?!\.)", self.files[name])
+            for name in self.workspace_modules
+            if not is_test(name)
+        )
+
     def write(self, folder: Path) -> None:
         for name, content in self._contents().items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -52,6 +62,12 @@ class Bundle:
     def _contents(self) -> dict[str, bytes]:
         stamp = json.dumps({"revision": self.revision}).encode()
         return self.files | {".manifest": stamp, "callwarden_bundle/data.json": stamp}
+
+
+def shown_path(name: str) -> str:
+    """A file of a bundle, as its author knows it. A trace may put the bundle's own folder first."""
+    name = name.lstrip("./").removeprefix("rego/")
+    return name if name.startswith(DEFAULTS) else f"rego/{name}"
 
 
 def is_test(name: str) -> bool:

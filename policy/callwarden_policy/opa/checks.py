@@ -9,7 +9,7 @@ from typing import Any
 
 from callwarden_policy.errors import SetupError, did_you_mean, nearest
 from callwarden_policy.opa import silent_rules
-from callwarden_policy.opa.bundle import DEFAULTS, Bundle
+from callwarden_policy.opa.bundle import Bundle, shown_path
 
 _SECONDS = 120
 _V0_HINT = " This is Rego v0 syntax; convert it with: opa fmt --v0-v1 --write rego/"
@@ -71,8 +71,7 @@ def _fail(faults: list[str]) -> None:
 
 
 def _place(location: Mapping[str, Any]) -> str:
-    name = location["file"].lstrip("./")
-    return f"{name if name.startswith(DEFAULTS) else 'rego/' + name}:{location['row']}"
+    return f"{shown_path(location['file'])}:{location['row']}"
 
 
 def _compile_fault(error: Mapping[str, Any]) -> str:

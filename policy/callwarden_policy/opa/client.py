@@ -1,5 +1,6 @@
 """Asks one OPA server. Every outcome but a well-formed answer is an error."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -8,7 +9,8 @@ from opa_client.opa_async import AsyncOpaClient
 from pydantic import BaseModel, ValidationError
 
 from callwarden_policy.errors import Failed, Fault
-from callwarden_policy.opa.answers import AccessList, Decision
+from callwarden_policy.opa.answers import AccessList, Decision, Review
+from callwarden_policy.opa.bundle import shown_path
 from callwarden_policy.opa.local_transport import LocalTransport, OpaRefused
 
 TIMEOUT_SECONDS = 5
@@ -58,13 +60,25 @@ class OpaClient:
             raise PolicyError("the rule `access` did not answer for every tool")
         return answer
 
+    async def review(self, policy_input: Mapping[str, Any]) -> Review:
+        return await self._ask("review", policy_input, Review)
+
+    async def places(self, rule: str, policy_input: Mapping[str, Any]) -> list[str]:
+        """The file and line of each definition of one of the rules that holds for this input."""
+        trace = await self._query(
+            f"rules/{rule}", policy_input, _STRICT | {"explain": "full", "pretty": "true"}
+        )
+        exit_line = re.compile(rf"(.+?):(\d+) +(?:\| )+Exit data\.\S+\.{rule}$")
+        matches = filter(None, map(exit_line.match, trace.get("explanation", ())))
+        return sorted({f"{shown_path(match[1])}:{match[2]}" for match in matches})
+
     async def revision(self) -> str:
         return (await self.access(_NOBODY, [])).revision
 
-    async def _ask[T: BaseModel](self, rule: str, policy_input: Mapping[str, Any], shape: type[T]) -> T:
+    async def _query(self, rule: str, policy_input: Any, options: Any) -> dict[str, Any]:
         self.pending += 1
         try:
-            reply = await self._transport.query_rule(policy_input, self._package, rule, _STRICT)  # type: ignore[arg-type]
+            reply = await self._transport.query_rule(policy_input, self._package, rule, options)
         except (aiohttp.ClientConnectionError, OSError) as error:
             raise PolicyError(f"OPA did not answer: {str(error) or 'timed out'}", unavailable=True) from error
         except (OpaRefused, aiohttp.ClientError, ValueError) as error:
@@ -73,6 +87,10 @@ class OpaClient:
             self.pending -= 1
         if not isinstance(reply, dict) or "result" not in reply:
             raise PolicyError(f"the path {self._package}/{rule} is undefined in OPA")
+        return reply
+
+    async def _ask[T: BaseModel](self, rule: str, policy_input: Mapping[str, Any], shape: type[T]) -> T:
+        reply = await self._query(rule, policy_input, _STRICT)
         try:
             return shape.model_validate(reply["result"])
         except ValidationError as error:

@@ -9,7 +9,7 @@ from typing import Any
 from cachetools import TTLCache
 
 from callwarden_policy.errors import SetupError
-from callwarden_policy.opa.answers import Access, Decision
+from callwarden_policy.opa.answers import Access, Decision, Review
 from callwarden_policy.opa.bundle import Bundle
 from callwarden_policy.opa.client import OpaClient, PolicyError
 from callwarden_policy.opa.server import OpaServer
@@ -30,11 +30,19 @@ class Policy:
     def __init__(self) -> None:
         self.revision = ""
         self.outage = "no policy has loaded"
+        self.reads_usage = True
+        """False only if no rule can depend on input.usage."""
         self._client: OpaClient | None = None
         self._access: TTLCache[Hashable, Access] = TTLCache(_ACCESS_ENTRIES, _ACCESS_SECONDS)
 
     async def decide(self, policy_input: Mapping[str, Any]) -> Decision:
         return await self._connected().decide(policy_input)
+
+    async def review(self, policy_input: Mapping[str, Any]) -> Review:
+        return await self._connected().review(policy_input)
+
+    async def places(self, rule: str, policy_input: Mapping[str, Any]) -> list[str]:
+        return await self._connected().places(rule, policy_input)
 
     async def access(self, caller: Keyed, tools: Sequence[Keyed]) -> list[Access]:
         """One round trip for all the answers that are not cached. A decision asks the same rules afresh."""
@@ -76,7 +84,7 @@ class ManagedPolicy(Policy):
             try:
                 await server.start()
                 server, self._server, self._client = self._server, server, server.client  # type: ignore[assignment]
-                self.revision, self.outage = bundle.revision, ""
+                self.revision, self.outage, self.reads_usage = bundle.revision, "", bundle.reads_usage
             finally:
                 if server:
                     await server.close()

@@ -9,7 +9,19 @@ from ruamel.yaml import YAML
 from callwarden_policy.errors import did_you_mean, nearest
 from callwarden_policy.opa.bundle import DATA_FILES, Bundle, is_test
 
-HOOKS = ("hide", "deny", "require_approval", "risk", "approvers", "limits", "row_filters", "masks")
+HOOKS = (
+    "hide",
+    "deny",
+    "require_approval",
+    "risk",
+    "approvers",
+    "limits",
+    "row_filters",
+    "masks",
+    "budgets",
+    "charges",
+    "deny_approver",
+)
 _RULES = ("data", "callwarden", "rules")
 type _Path = tuple[str, ...]
 type _Node = Mapping[str, Any]

@@ -54,8 +54,18 @@ approved if {
 valid_approvers contains approver.subject if {
 	some approver in input.approval.approvers
 	approver.tenant == input.caller.tenant
-	not approver.subject in {input.caller.subject, input.caller.end_user}
+	is_another_person(approver)
 	has_enough_proof(approver)
+}
+
+approver_has_standing if {
+	input.approver.tenant == input.caller.tenant
+	"approver" in input.approver.roles
+}
+
+is_another_person(approver) if {
+	approver.subject != input.caller.subject
+	approver.subject != input.caller.end_user
 }
 
 has_enough_proof(_) if approval_needed.mfa == false

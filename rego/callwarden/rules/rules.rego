@@ -28,6 +28,14 @@ require_approval contains {"code": "risk_tier", "message": message} if {
 
 risk contains input.tool.risk
 
+deny_approver contains {"code": "not_an_approver", "message": "It takes an approver of the call's tenant."} if {
+	not defaults.approver_has_standing
+}
+
+deny_approver contains {"code": "own_call", "message": "Nobody approves a call made by or for them."} if {
+	not defaults.is_another_person(object.get(input, "approver", {}))
+}
+
 # These sets are empty until a workspace adds to them.
 approvers contains count_of if some count_of in []
 
@@ -36,3 +44,7 @@ limits contains limit if some limit in []
 row_filters contains filter if some filter in []
 
 masks contains mask if some mask in []
+
+budgets contains budget if some budget in []
+
+charges contains charge if some charge in []

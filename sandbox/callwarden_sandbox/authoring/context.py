@@ -11,7 +11,8 @@ class Context:
 
     def __init__(self, call: Mapping[str, Any], ask_host: AskHost) -> None:
         self.call_id: str = call["call_id"]
-        self.idempotency_key: str | None = call["idempotency_key"]
+        self.idempotency_key: str = call["idempotency_key"] or self.call_id
+        """The same for every attempt of one call, so pass it on to the system that the tool acts on."""
         self.tenant: str = call["tenant"]
         self.subject: str = call["subject"]
         self.end_user: str | None = call["end_user"]

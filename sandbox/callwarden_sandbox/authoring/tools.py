@@ -40,6 +40,9 @@ def tool(
     limits: Mapping[str, float] | None = None,
     bind: Mapping[str, str] | None = None,
     sensitive: Sequence[str] | None = None,
+    idempotent: bool | None = None,
+    repeatable: bool | None = None,
+    cache_seconds: float | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]:
     """Declares a function as a tool. Its schema comes from its type hints and docstring."""
     declaration = {key: value for key, value in locals().items() if value is not None}

@@ -1,4 +1,4 @@
-"""Keys, calls, the audit and artifacts."""
+"""Keys, calls, approvals, usage, the audit and artifacts."""
 
 from typing import Any
 
@@ -31,22 +31,43 @@ def upgrade() -> None:
     op.create_table(
         "calls",
         *_texts(
-            "id tenant scope caller tool tool_version risk rights policy_revision fingerprint status owner "
+            "id tenant scope caller tool tool_version risk rights policy_revision status owner "
             "created_at updated_at",
-            "run_id tool_call_id idempotency_key",
+            "run_id tool_call_id request_id idempotency_key fingerprint expires_at",
         ),
         sa.Column("epoch", sa.Integer, nullable=False),
-        sa.Column("arguments", sa.LargeBinary),
+        sa.Column("request", sa.LargeBinary),
         sa.Column("result", sa.LargeBinary),
         sa.PrimaryKeyConstraint("id"),
     )
-    for name, columns, unique, condition in (
-        ("calls_by_key", ["scope", "idempotency_key"], True, sa.text("idempotency_key IS NOT NULL")),
-        ("running_calls", ["owner"], False, sa.text("status = 'running'")),
-    ):
-        op.create_index(
-            name, "calls", columns, unique=unique, sqlite_where=condition, postgresql_where=condition
-        )
+    op.create_index("calls_by_key", "calls", ["scope", "idempotency_key"], unique=True)
+    op.create_index("calls_by_fingerprint", "calls", ["scope", "fingerprint"])
+    op.create_index("calls_by_status", "calls", ["status", "expires_at"])
+    op.create_table(
+        "approvals",
+        *_texts("call_id"),
+        sa.Column("state", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("call_id"),
+    )
+    op.create_table(
+        "totp",
+        *_texts("key_id", "failed_at"),
+        sa.Column("secret", sa.LargeBinary, nullable=False),
+        sa.Column("last_step", sa.BigInteger, nullable=False),
+        sa.Column("failures", sa.Integer, nullable=False),
+        sa.PrimaryKeyConstraint("key_id"),
+    )
+    op.create_table(
+        "usage",
+        *_texts("owner name"),
+        sa.Column("hour", sa.Integer, nullable=False),
+        sa.Column("millionths", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("owner", "name", "hour"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "switches", *_texts("kind name tenant since"), sa.PrimaryKeyConstraint("kind", "name", "tenant")
+    )
     op.create_table(
         "audit",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),

@@ -1,0 +1,8 @@
+from callwarden_sandbox import tool
+
+
+@tool(risk="low", labels=["outbound"])
+def post_status(text: str) -> dict[str, str]:
+    """Post a line on the shop's public status page."""
+    # A real tool would post it here.
+    return {"posted": text}

@@ -1,0 +1,1 @@
+"""Held calls: who may approve them, and their votes."""

@@ -1,0 +1,1 @@
+"""How much may be used, how fast, and whether at all."""

@@ -1,0 +1,126 @@
+"""Each client operation as a generator of steps, without I/O, so that the two clients share all their logic."""
+
+import json
+import random
+import secrets
+import time
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple, TypedDict
+
+import grpc
+from google.protobuf.message import Message
+
+from callwarden.client.errors import CallwardenError, Overloaded, Unavailable
+from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
+from callwarden.v1 import approvals_pb2
+from callwarden.v1 import tools_pb2 as pb
+
+type Arguments = Mapping[str, Any] | str | None
+
+_UNFINISHED = ("running", "pending_approval")
+_WAIT_SECONDS = 30.0
+_FIRST_PAUSE_SECONDS = 0.1
+_MAX_REQUEST_BYTES = 4_000_000
+
+
+class CallOptions(TypedDict, total=False):
+    idempotency_key: str | None
+    run_id: str | None
+    tool_call_id: str | None
+    max_output_bytes: int | None
+
+
+class Rpc(NamedTuple):
+    method: str
+    request: Message
+    timeout: float | None = None
+
+
+type Exchange[T] = Generator[Rpc | float, Any, T]
+"""Yields an RPC to make, and is sent its response or thrown its error; or yields seconds to sleep."""
+
+
+class Exchanges(NamedTuple):
+    end_user: str
+    retries: int
+
+    def call(
+        self, name: str, arguments: Arguments, timeout: float | None, options: CallOptions
+    ) -> Exchange[Result]:
+        given: dict[str, Any] = {**options, "request_id": secrets.token_hex(16)}  # It makes a resend safe.
+        request = pb.CallRequest(tool=name, arguments_json=_text(arguments), end_user=self.end_user, **given)
+        return Result.of((yield from self._retried("Call", request, timeout)).result)
+
+    def check(self, name: str, arguments: Arguments, run_id: str, timeout: float | None) -> Exchange[Result]:
+        request = pb.CheckRequest(
+            tool=name, arguments_json=_text(arguments), end_user=self.end_user, run_id=run_id
+        )
+        return Result.of((yield from self._retried("Check", request, timeout)).result)
+
+    def wait(self, call_id: str, timeout: float | None) -> Exchange[Result]:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            seconds = min(max(deadline - time.monotonic(), 0), _WAIT_SECONDS)
+            request = pb.GetCallRequest(call_id=call_id, end_user=self.end_user, wait_seconds=seconds)
+            result = Result.of((yield from self._retried("GetCall", request)).result)
+            if result.status not in _UNFINISHED or time.monotonic() >= deadline:
+                return result
+
+    def list_tools(self, timeout: float | None) -> Exchange[list[ToolInfo]]:
+        pages = yield from self._pages("ListTools", pb.ListToolsRequest(end_user=self.end_user), timeout)
+        return [ToolInfo.of(tool) for page in pages for tool in page.tools]
+
+    def read_artifact(self, artifact_id: str, offset: int, max_output_bytes: int) -> Exchange[Any]:
+        request = pb.ReadArtifactRequest(
+            artifact_id=artifact_id, end_user=self.end_user, offset=offset, max_output_bytes=max_output_bytes
+        )
+        return json.loads((yield from self._retried("ReadArtifact", request)).page_json)
+
+    def report_usage(self, run_id: str, iterations: int, tokens: int, cost: float) -> Exchange[RunUsage]:
+        """Never resent, since a report adds."""
+        request = pb.ReportUsageRequest(
+            run_id=run_id, end_user=self.end_user, iterations=iterations, tokens=tokens, cost=cost
+        )
+        return RunUsage.of((yield Rpc("ReportUsage", request)))
+
+    def list_approvals(self, call_id: str) -> Exchange[list[Approval]]:
+        pages = yield from self._pages("ListApprovals", approvals_pb2.ListApprovalsRequest(call_id=call_id))
+        return [Approval.of(approval) for page in pages for approval in page.approvals]
+
+    def review(self, call_id: str, approves: bool, comment: str, totp: str) -> Exchange[Result]:
+        if self.end_user:
+            raise CallwardenError(
+                "Nobody approves on behalf of an end user. Use the approver's own credential."
+            )
+        verdict = approvals_pb2.VERDICT_APPROVE if approves else approvals_pb2.VERDICT_REJECT
+        request = approvals_pb2.ReviewRequest(call_id=call_id, verdict=verdict, comment=comment, totp=totp)
+        return Result.of((yield from self._retried("Review", request)).result)
+
+    def _pages(self, method: str, request: Any, timeout: float | None = None) -> Exchange[list[Any]]:
+        pages = [(yield from self._retried(method, request, timeout))]
+        while pages[-1].next_page_token:
+            request.page_token = pages[-1].next_page_token
+            pages.append((yield from self._retried(method, request, timeout)))
+        return pages
+
+    def _retried(self, method: str, request: Message, timeout: float | None = None) -> Exchange[Any]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for attempt in range(self.retries):
+            try:
+                return (yield Rpc(method, request, deadline and deadline - time.monotonic()))
+            except (Unavailable, Overloaded):
+                pause = _FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1.5)
+                if deadline and time.monotonic() + 2 * pause > deadline:
+                    raise
+            yield pause
+        return (yield Rpc(method, request, deadline and deadline - time.monotonic()))
+
+
+def _text(arguments: Arguments) -> str:
+    text = arguments if isinstance(arguments, str) else json.dumps(dict(arguments or {}), ensure_ascii=False)
+    encoded = text.encode(errors="backslashreplace")  # Half a surrogate pair becomes its JSON escape.
+    if len(encoded) > _MAX_REQUEST_BYTES:  # gRPC would report it as overload.
+        raise CallwardenError(
+            "The arguments are too large: the service takes 1 MB.", grpc.StatusCode.INVALID_ARGUMENT
+        )
+    return encoded.decode()

@@ -1,0 +1,53 @@
+"""What every RPC starts with: a caller, and the one table from errors to gRPC statuses."""
+
+import contextlib
+import sqlite3
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from callwarden.audit.committer import NotRecorded
+from callwarden.fronts import messages
+from callwarden.identity.authenticator import Authenticator, MayNotDelegate
+from callwarden.identity.caller import Caller, Unauthenticated
+from callwarden.identity.oidc import IssuerUnavailable
+from callwarden.metrics import Metrics
+from callwarden.pipeline.admission import Overloaded
+from callwarden.pipeline.release import NoSuchArtifact
+from callwarden_policy.opa.client import PolicyError
+
+type Context = grpc.aio.ServicerContext[Any, Any]
+
+_STATUSES: dict[type[Exception], grpc.StatusCode] = {
+    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    MayNotDelegate: grpc.StatusCode.PERMISSION_DENIED,
+    messages.Malformed: grpc.StatusCode.INVALID_ARGUMENT,
+    Overloaded: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    NoSuchArtifact: grpc.StatusCode.NOT_FOUND,
+    IssuerUnavailable: grpc.StatusCode.UNAVAILABLE,
+    PolicyError: grpc.StatusCode.UNAVAILABLE,
+    NotRecorded: grpc.StatusCode.UNAVAILABLE,
+    sqlite3.Error: grpc.StatusCode.UNAVAILABLE,
+}
+
+
+@dataclass
+class Door:
+    authenticator: Authenticator
+    metrics: Metrics
+
+    async def caller(self, context: Context, end_user: str) -> Caller:
+        messages.check_names(end_user=end_user)
+        credential = dict(context.invocation_metadata() or ()).get("authorization", "")
+        return await self.authenticator.authenticate(str(credential), end_user)
+
+    @contextlib.asynccontextmanager
+    async def enter(self, context: Context, end_user: str = "") -> AsyncIterator[Caller]:
+        try:
+            yield await self.caller(context, end_user)
+        except tuple(_STATUSES) as error:
+            status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+            self.metrics.rejected.labels(status.name).inc()
+            await context.abort(status, str(error))

@@ -1,0 +1,58 @@
+"""Outputs of read tools, bounded in bytes. It is asked only after policy has allowed the call."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
+from typing import NamedTuple
+
+from cachetools import TLRUCache
+
+from callwarden.data.reader import Table, Touched
+
+_ENTRY_BYTES = 1000
+
+
+class Entry(NamedTuple):
+    output: bytes | Table
+    touched: list[Touched]
+    """What the tool read through ctx.query, which policy must allow again for a hit."""
+    made_at: float
+    seconds: float
+
+
+def _size(entry: Entry) -> int:
+    text = entry.output.text if isinstance(entry.output, Table) else entry.output
+    return len(text) + _ENTRY_BYTES * (1 + len(entry.touched))
+
+
+class Cache:
+    def __init__(self, size: int) -> None:
+        self._entries: TLRUCache[Hashable, Entry] = TLRUCache(
+            size, lambda _, entry, __: entry.made_at + entry.seconds, time.monotonic, _size
+        )
+        self._making: dict[Hashable, asyncio.Event] = {}
+        self._generations: Counter[str] = Counter()
+
+    def clear(self, tenant: str) -> None:
+        """Also disowns what is being made: it may have been read before the change."""
+        self._generations[tenant] += 1
+
+    async def get(
+        self, tenant: str, key: Hashable, make: Callable[[], Awaitable[Entry]]
+    ) -> tuple[Entry, bool]:
+        """The entry, and whether another call made it. Identical calls at once wait for the first."""
+        key = (tenant, self._generations[tenant], key)
+        if making := self._making.get(key):
+            await making.wait()  # If that one fails or is cancelled, each waiter tries for itself.
+        if entry := self._entries.get(key):
+            return entry, True
+        made = self._making.setdefault(key, asyncio.Event())
+        try:
+            entry = await make()
+            if entry.seconds and _size(entry) <= self._entries.maxsize / 4:
+                self._entries[key] = entry
+            return entry, False
+        finally:
+            made.set()
+            self._making.pop(key, None)

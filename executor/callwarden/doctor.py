@@ -32,6 +32,8 @@ async def examine(workspace: Workspace | None, say: Callable[[str], None]) -> bo
         say(f"ok    {len(loaded.catalogue.tools)} tools load")
         if loaded.bundle:
             say(f"ok    policy revision {loaded.bundle.revision} passes its checks and tests")
+        for warning in loaded.warnings:
+            say(f"note  {warning}")
         problems = loaded.problems + [
             each async for each in _source_problems(workspace, loaded.catalogue, sandbox, say)
         ]

@@ -119,7 +119,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         try:
             yield Addresses(f"{grpc_host}:{grpc_port}", f"{http_host}:{http_port}")
         finally:
-            upkeep.stopping = True
+            pipeline.release.stopping = True
             if pipeline.admission.running:
                 log.info("Stopping. Calls in progress have %g s to finish.", settings.shutdown_seconds)
             await asyncio.gather(

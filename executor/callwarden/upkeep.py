@@ -25,7 +25,6 @@ class Upkeep:
         self._pipeline, self._resumer = pipeline, resumer
         self._recorded_revision = ""
         self._tidied_at = time.monotonic()
-        self.stopping = False
         gauge = pipeline.metrics.gauge
         gauge("ready", "Whether calls can be served.", lambda: self.health()["ready"])
         gauge("problems", "Faults in the workspace's files.", lambda: len(pipeline.reloader.problems))
@@ -36,7 +35,11 @@ class Upkeep:
         reloader = self._pipeline.reloader
         outages = [
             each
-            for each in (self._policy.outage, self._committer.outage, self.stopping and "stopping")
+            for each in (
+                self._policy.outage,
+                self._committer.outage,
+                self._pipeline.release.stopping and "stopping",
+            )
             if each
         ]
         return {
@@ -46,6 +49,7 @@ class Upkeep:
             "loaded_at": reloader.loaded_at,
             "tools": len(reloader.catalogue.tools),
             "problems": outages + reloader.problems,
+            "warnings": reloader.warnings,
         }
 
     async def tend(self) -> None:

@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
 
-from callwarden import AsyncClient
+from callwarden import AsyncClient, Unavailable
 from tests.support.effects import counted_effects
 from tests.support.service import cli, eventually, serving
 
@@ -223,7 +223,9 @@ def test_a_token_shows_mfa_only_with_a_recent_login(service, issuer, tenant, cla
             "unknown_tool",
         ),
         (
-            lambda service, key: service.edit({"rego/money.rego": RULES + 'deny contains "No." if true'}),
+            lambda service, key: service.edit(
+                {"rego/money.rego": RULES + 'deny contains "No." if input.query.tables == []'}
+            ),
             "policy_denied",
         ),
         (
@@ -305,3 +307,19 @@ def test_approvals_survive_a_crash_and_expire(tmp_path):
             assert approver.approve(lasting.call_id).status == agent.wait(lasting.call_id).status == "ok"
             assert service.audit(call_id=brief.call_id, kind="outcome")[0]["status"] == "expired"
         assert effects.counts() == {"lasting": 1}
+
+
+def test_a_waiting_runtime_does_not_hold_up_shutdown(start):
+    service = start(
+        {
+            "tools/t.yaml": "tools: [{name: risky, risk: high, command: [echo]}]\n",
+            "callwarden.yaml": "shutdown_seconds: 100",
+        }
+    )
+    agent = service.client()
+    stream = agent.watch(agent.call("risky").call_id)
+    next(stream)
+    service.process.terminate()
+    assert service.process.wait(30) == 0
+    with pytest.raises(Unavailable):
+        next(stream)

@@ -155,3 +155,16 @@ def test_the_cache_is_bounded_in_bytes():
         return [(await cache.get("acme", key, make))[1] for key in (49, 46, 45)]
 
     assert asyncio.run(main()) == [True, True, False]
+
+
+@pytest.mark.parametrize("tool", ["total", "regions"])
+def test_nothing_stored_outlasts_a_new_rule_on_its_tables(service, agent, tool):
+    kept = agent.call(tool, idempotency_key="k")
+    assert (is_hit(kept), is_hit(agent.call(tool)), agent.wait(kept.call_id).status) == (False, True, "ok")
+    service.edit(
+        {"rego/rules.rego": 'package callwarden.rules\ndeny contains "No." if "shop" in input.query.tables'}
+    )
+    assert (agent.call(tool).error.code, agent.wait(kept.call_id).error.code) == (
+        "policy_denied",
+        "rights_changed",
+    )

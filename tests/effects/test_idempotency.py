@@ -1,4 +1,5 @@
 import contextlib
+import json
 import socket
 import sqlite3
 import threading
@@ -36,6 +37,10 @@ FILES = {
         @tool(risk="low", idempotent=True)
         def put(name: str, ctx: Context, then: str = "") -> str:
             return act(name, then, ctx)
+
+        @tool(risk="low")
+        def long_text() -> str:
+            return "x" * 5000
 
         @tool(risk="read")
         def read(name: str, ctx: Context, then: str = "") -> str:
@@ -212,3 +217,10 @@ def test_a_crash_in_mid_call_gives_unknown(tmp_path):
                 "allowed",
                 "unknown",
             ]
+
+
+def test_a_replay_keeps_to_its_own_size_budget(tenant, agent):
+    first = agent.call("long_text", idempotency_key="k")
+    again = agent.call("long_text", idempotency_key="k", max_output_bytes=1000)
+    assert (again.replayed, len(json.dumps(again.output)) < 1100) == (True, True)
+    assert json.loads(b"".join(agent.download(again.artifacts[0].id))) == first.output

@@ -8,7 +8,7 @@ from callwarden import programs
 from callwarden.validation.shapes import outline
 from callwarden_policy.errors import SetupError
 from callwarden_policy.opa.bundle import Bundle
-from callwarden_policy.opa.checks import check
+from callwarden_policy.opa.checks import Tools, check
 from tests.support.service import write
 
 RULES = "package callwarden.rules\n"
@@ -21,6 +21,7 @@ ARGUMENTS = outline(
         }
     ]
 )
+TOOLS = Tools(ARGUMENTS, {"refund": frozenset({"amount"}), "order": frozenset({"lines", "extra"})})
 OTHER_FILES = {"caps/data.yaml": "refund: 5", "lib.rego": "package lib\nbig(x) if x > 3"}
 
 
@@ -30,7 +31,7 @@ def opa():
 
 
 def checked(opa, folder, text):
-    return check(opa, Bundle.read(write(folder, OTHER_FILES | {"a.rego": text})), ARGUMENTS)
+    return check(opa, Bundle.read(write(folder, OTHER_FILES | {"a.rego": text})), TOOLS)
 
 
 def test_the_default_policy_passes_its_own_tests(opa, pytestconfig):
@@ -59,6 +60,14 @@ def test_the_default_policy_passes_its_own_tests(opa, pytestconfig):
         ),
         (RULES + 'deny contains "x" if "a" in input.usage.run.lables', "Did you mean 'labels'?"),
         (RULES + 'deny_approver contains "x" if not input.approver.role', "Did you mean 'roles'?"),
+        (
+            RULES + 'deny contains "x" if { input.tool.name == "order"; input.arguments.amount }',
+            "order has no parameter",
+        ),
+        (
+            RULES + 'deny contains "x" if { input.tool.name != "gone"; input.arguments.amout }',
+            "undefined ref",
+        ),
         (RULES + 'denny contains "x" if true', "Did you mean 'deny'?"),
         (RULES + "allow if true", "nothing reads the rule allow"),
         (RULES + "deny if true", "a.rego:2"),
@@ -72,7 +81,7 @@ def test_a_rule_that_could_never_fire_does_not_load(opa, tmp_path, text, says):
         checked(opa, tmp_path, text)
 
 
-def test_ordinary_rules_load_and_their_tests_run(opa, tmp_path):
+def test_ordinary_rules_load(opa, tmp_path):
     text = """\ufeff
         package callwarden.rules
         import data.lib
@@ -85,4 +94,9 @@ def test_ordinary_rules_load_and_their_tests_run(opa, tmp_path):
         limits contains {"rows": 1} if object.get(input.arguments, "undeclared", 0) == input.caller.end_user
         test_cap if cap == 5
     """
-    assert checked(opa, tmp_path, text.replace("\n", "\r\n")) == 1
+    assert checked(opa, tmp_path, text.replace("\n", "\r\n")) == []
+
+
+def test_a_rule_for_an_absent_tool_loads_with_a_warning(opa, tmp_path):
+    text = RULES + 'deny contains "x" if {\n input.tool.name == "refnd"\n input.arguments.reason == ""\n}'
+    assert checked(opa, tmp_path, text) == ["rego/a.rego:2: no tool is named 'refnd'. Did you mean 'refund'?"]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
 
@@ -20,7 +21,7 @@ from callwarden.store.tables import now
 from callwarden_policy.errors import CallError, Denied, Fault
 
 _CALLER = TypeAdapter(Caller)
-_PAUSE_SECONDS = 2.0
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 
 
 class Resumer:
@@ -67,9 +68,13 @@ class Resumer:
             approval = Approval.read(self._store.reading, self._store.sealer, call.id)
             call.votes = [vote for vote in approval.votes if await self._still_counts(vote, approval)]
             await self._pipeline.run(call)
-        if not call.committed:  # What stopped it may pass; until then it stays approved.
+        if (latest := calls.by_id(self._store.reading, call.id)) and latest[
+            "status"
+        ] == "approved":  # It met a passing fault.
+            waited = (datetime.now(UTC) - datetime.fromisoformat(row["updated_at"])).total_seconds()
+            pause = min(max(waited / 2, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), max(call.result.retry_after, _PAUSE_SECONDS))
+                await asyncio.wait_for(self._stopping.wait(), max(call.result.retry_after, pause))
         return None
 
     async def _still_counts(self, vote: Vote, approval: Approval) -> bool:

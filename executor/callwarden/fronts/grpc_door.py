@@ -15,7 +15,8 @@ from callwarden.identity.caller import Caller, Unauthenticated
 from callwarden.identity.oidc import IssuerUnavailable
 from callwarden.metrics import Metrics
 from callwarden.pipeline.admission import Overloaded
-from callwarden.pipeline.release import NoSuchArtifact
+from callwarden.pipeline.artifacts import NoSuchArtifact
+from callwarden.pipeline.release import Stopping
 from callwarden_policy.opa.client import PolicyError
 
 type Context = grpc.aio.ServicerContext[Any, Any]
@@ -28,6 +29,7 @@ _STATUSES: dict[type[Exception], grpc.StatusCode] = {
     NoSuchArtifact: grpc.StatusCode.NOT_FOUND,
     IssuerUnavailable: grpc.StatusCode.UNAVAILABLE,
     PolicyError: grpc.StatusCode.UNAVAILABLE,
+    Stopping: grpc.StatusCode.UNAVAILABLE,
     NotRecorded: grpc.StatusCode.UNAVAILABLE,
     sqlite3.Error: grpc.StatusCode.UNAVAILABLE,
 }

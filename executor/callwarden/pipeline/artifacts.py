@@ -131,13 +131,18 @@ def _joined(frame: dict[str, Any] | None, pieces: Iterator[bytes]) -> Iterator[b
     yield b"]}" if frame else b"]"
 
 
+class NoSuchArtifact(Exception):
+    def __init__(self) -> None:
+        super().__init__("There is no such artifact for you. It may have expired; make the call again.")
+
+
 class Stored:
     """An artifact that has not expired."""
 
     def __init__(self, store: Store, artifact_id: str) -> None:
         row = store.reading.one(_FIND, id=artifact_id, now=now())
         if row is None:
-            raise KeyError(artifact_id)
+            raise NoSuchArtifact
         self._store, self._id, self.call_id = store, artifact_id, row["call_id"]
         self.artifact = Artifact(chunks=[], **from_json(store.sealer.unseal(row["description"], artifact_id)))
 
@@ -153,7 +158,7 @@ class Stored:
         while offset < self.artifact.length:
             row = self._store.reading.one(_CHUNK_AT, id=self._id, offset=offset)
             if row is None:
-                raise KeyError(self._id)  # It expired meanwhile.
+                raise NoSuchArtifact  # It expired meanwhile.
             content = self._store.sealer.unseal(row["content"], f"{self._id}/{row['start']}")
             yield row["start"], content
             offset = row["start"] + (

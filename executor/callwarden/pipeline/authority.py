@@ -1,11 +1,9 @@
 """The questions that a call puts to policy, and what the answers oblige."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import to_json
 
 from callwarden.budgets.switches import disabled_tools
 from callwarden.budgets.usage import NO_HISTORY
@@ -67,7 +65,7 @@ class Authority:
                         )
                     )
                 _oblige(call, access.obligations)
-                call.rights = _rights(tool, access)
+                call.access = access.obligations
                 return
         names = [tool.name for tool in await self.offered(call.caller, call.catalogue)]
         close = nearest(call.request.tool, names, _NEAR_MISS)
@@ -153,8 +151,3 @@ def _check_sources(call: Call, obligations: Obligations) -> None:
     for rule in obligations.data_rules:
         if rule.source not in call.catalogue.settings.sources:
             raise PolicyError(f"a row filter or mask names the source {rule.source!r}, which does not exist")
-
-
-def _rights(tool: Tool, access: Access) -> str:
-    rules = [rule for rule in access.obligations.data_rules if rule.source in tool.sources]
-    return hashlib.sha256(to_json(rules)).hexdigest()[:32]

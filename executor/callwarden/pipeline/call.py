@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_json
+
 from callwarden.approvals.state import Vote
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
@@ -54,8 +56,7 @@ class Call:
         self.result = Result(self.id)
         self.found: Tool | None = None
         self.hidden_because: list[Fault] = []
-        self.obligations = _NO_OBLIGATIONS
-        self.rights = ""
+        self.access = self.obligations = _NO_OBLIGATIONS
         self.sent: dict[str, Any] | None = None
         self.validated: dict[str, Any] = {}
         self.arguments: dict[str, Any] = {}
@@ -93,6 +94,14 @@ class Call:
         """A plain read can simply be made again, so it leaves audit records but no stored call."""
         waits = self.held is not None or self.result.status == "pending_approval"
         return self.has_side_effects or bool(self.request.idempotency_key) or waits
+
+    @property
+    def rights(self) -> str:
+        """A digest of which rows and columns the caller may see through the tool, whatever the arguments."""
+        sources = self.tool.sources
+        rules = [rule for rule in self.access.data_rules if rule.source in sources]
+        tenancy = [(each.tenant_column, each.shared_tables, each.parents) for each in sources.values()]
+        return hashlib.sha256(to_json([rules, tenancy])).hexdigest()[:32]
 
     @cached_property
     def identity(self) -> bytes:

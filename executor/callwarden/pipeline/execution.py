@@ -33,6 +33,11 @@ class Execution:
     cache: Cache
     breaker: Breaker
 
+    def check_circuit(self, call: Call) -> None:
+        """Comes before a call is charged. The cache may still answer for a tool that is down."""
+        if not (call.request.dry_run or call.tool.declaration.seconds_cached):
+            self.breaker.check(_circuit(call))
+
     async def output(self, call: Call) -> bytes | Table:
         assert call.decision
         if call.has_side_effects:
@@ -84,8 +89,9 @@ class Execution:
         return hashlib.sha256(to_json(parts)).digest()
 
     async def _run(self, call: Call) -> bytes | Table:
-        circuit = (call.caller.tenant, call.tool.name, call.tool.version)
-        self.breaker.check(circuit)
+        circuit = _circuit(call)
+        if call.tool.declaration.seconds_cached:
+            self.breaker.check(circuit)
         try:
             output = await self._attempts(call)
         except CallError as error:
@@ -114,3 +120,7 @@ class Execution:
                 rows_read,
                 [],
             )
+
+
+def _circuit(call: Call) -> Hashable:
+    return call.caller.tenant, call.tool.name, call.tool.version

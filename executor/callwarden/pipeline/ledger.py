@@ -70,7 +70,15 @@ class Ledger:
         )
 
     def note(self, call: Call, kind: str, status: str) -> asyncio.Future[None]:
-        return self._committer.record(records.opening(self._sealer, call, kind, status))
+        """Records a call that has no stored state of its own. A replay's artifact belongs to the call it repeats."""
+        record = records.opening(self._sealer, call, kind, status)
+        save = artifacts.saver(self._store, call.result.call_id, call.artifacts)
+
+        def write(journal: Journal) -> None:
+            save(journal)
+            journal.append(record)
+
+        return self._committer.commit(write, large=bool(call.artifacts))
 
     def refusal(
         self, call: Call, allowance: Allowance, connection: Connection | None = None
@@ -129,11 +137,6 @@ class Ledger:
     def end(self, call: Call) -> asyncio.Future[None]:
         """Ends a call that started, or an approved one that was refused after all."""
         result, hours = call.result, call.catalogue.settings.result_hours
-        record = (
-            records.outcome(self._sealer, call)
-            if call.committed
-            else records.opening(self._sealer, call, "decision", result.status)
-        )
         save = artifacts.saver(self._store, call.id, call.artifacts if result.artifacts else [])
         seen = {"id": call.id, "status": "running", **self._ours} if call.id in self.in_flight else call.held
         # Writes keep their order, so from here a sweep for orphans can only come second, or after a failure.
@@ -142,6 +145,13 @@ class Ledger:
         row = (
             self._row(call) if result.artifacts and not seen else None
         )  # Artifacts are released through a call.
+        if ending and call.queries:
+            ending["request"] = self._request(call)
+        record = (
+            records.outcome(self._sealer, call)
+            if call.committed
+            else records.opening(self._sealer, call, "decision", result.status)
+        )
 
         def write(journal: Journal) -> None:
             if seen and ending and not calls.change(journal.connection, seen, **ending):
@@ -159,12 +169,10 @@ class Ledger:
 
     def _row(self, call: Call) -> dict[str, Any]:
         request, held = call.request, call.result.status == "pending_approval"
-        stored = {
-            "caller": call.caller,
-            "arguments": call.arguments,
-            "idempotency_key": request.idempotency_key,
-            "max_output_bytes": request.max_output_bytes,
-        }
+        settings = call.catalogue.settings
+        hours = {"pending_approval": settings.approval_hours, "ok": settings.artifact_hours}.get(
+            call.result.status
+        )
         return {
             "id": call.id,
             "tenant": call.caller.tenant,
@@ -178,13 +186,25 @@ class Ledger:
             **{name: getattr(request, name) or None for name in ("run_id", "tool_call_id", "request_id")},
             "idempotency_key": self._key(call),
             "fingerprint": self.fingerprint(call),
-            "request": calls.seal_request(self._sealer, call.id, stored) if call.is_kept else None,
+            "request": self._request(call),
             "status": call.result.status,
             "result": call.result.sealed(self._sealer) if held else None,
-            "expires_at": now(timedelta(hours=call.catalogue.settings.approval_hours)) if held else None,
+            "expires_at": now(timedelta(hours=hours)) if hours else None,
             **dict.fromkeys(("created_at", "updated_at"), now()),
             **self._ours,
         }
+
+    def _request(self, call: Call) -> bytes:
+        """What running the call later needs, and what policy is asked again before its result is released."""
+        read = [call.touched, *(query["query"] for query in call.queries if "rows" in query)]
+        stored = {
+            "caller": call.caller,
+            "arguments": call.arguments,
+            "touched": list({to_json(each): each for each in read}.values()),
+            "idempotency_key": call.request.idempotency_key,
+            "max_output_bytes": call.request.max_output_bytes,
+        }
+        return calls.seal_request(self._sealer, call.id, stored)
 
     def _key(self, call: Call) -> str | None:
         key = call.request.idempotency_key

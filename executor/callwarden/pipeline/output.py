@@ -14,9 +14,8 @@ _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(No
 
 
 def bound(call: Call, output: bytes | Table) -> None:
-    text, budget = output.text if isinstance(output, Table) else output, call.request.max_output_bytes
-    call.whole_output = text
-    if isinstance(output, Table) and len(text) <= budget and not call.tool.definition.output:
+    text = call.whole_output = output.text if isinstance(output, Table) else output
+    if isinstance(output, Table) and not call.tool.definition.output:
         # Our own runner encoded and capped it. Parsing it here would take as long as the query did.
         call.output_summary = {"type": "object", "bytes": len(text), "rows": output.rows}
     else:
@@ -26,12 +25,20 @@ def bound(call: Call, output: bytes | Table) -> None:
             raise exceeded("row_limit", call.limits)
         shape = {"type": _TYPES.get(type(value), "number"), "bytes": len(text)}
         call.output_summary = shape if rows is None else shape | {"rows": len(rows)}
-        if len(text) > budget:
-            artifact = Artifact.of_output(value, text, budget, call.catalogue.settings)
-            call.artifacts.append(artifact)
-            text = artifact.preview(budget)
     call.result.status, call.result.output = "ok", text
     call.result.artifacts = [artifact.reference for artifact in call.artifacts]
+    fit(call)
+
+
+def fit(call: Call) -> None:
+    """An output past the caller's budget becomes an artifact, and its first page takes its place."""
+    result, budget = call.result, call.request.max_output_bytes
+    if len(result.output) > budget:
+        artifact = Artifact.of_output(
+            from_json(result.output), result.output, budget, call.catalogue.settings
+        )
+        call.artifacts.append(artifact)
+        result.output, result.artifacts = artifact.preview(budget), [*result.artifacts, artifact.reference]
 
 
 def _checked(call: Call, text: bytes) -> Any:

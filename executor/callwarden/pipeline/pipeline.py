@@ -16,7 +16,7 @@ from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.execution import Execution
 from callwarden.pipeline.gate import Gate
 from callwarden.pipeline.ledger import Ledger, Overtaken, keeps_claim
-from callwarden.pipeline.release import Release
+from callwarden.pipeline.release import Release, Stopping
 from callwarden.pipeline.result import UNKNOWN, Result
 from callwarden.pipeline.runner import Runner
 from callwarden.registry.reloader import Reloader
@@ -27,6 +27,7 @@ from callwarden_sandbox.limits import Stopped
 
 log = logging.getLogger(__name__)
 
+_START_SECONDS = 2
 _CANCELLED = Fault("cancelled", "The caller cancelled the call, or its deadline passed.")
 _CONFLICT = Fault(
     "idempotency_conflict", "This idempotency key was used for a different call. Use a new key."
@@ -114,6 +115,7 @@ class Pipeline:
         lap("prepare")
 
         # 5. Policy, approval and budgets, then commit the start. A call that loses a race returns the winner.
+        self.execution.check_circuit(call)
         while await self.gate.enter(call, lap) is Overtaken.BY_AN_IDENTICAL_CALL:
             if await self._repeats_earlier_call(call):
                 return
@@ -128,11 +130,14 @@ class Pipeline:
         while earlier := self.ledger.earlier(call):
             if earlier["fingerprint"] != self.ledger.fingerprint(call):
                 raise Invalid(_CONFLICT)
-            waiting = 0 if call.request.dry_run else call.limits.wall_seconds
-            earlier = await self.release.settled(earlier, waiting, ("approved", "running"))
+            if not call.request.dry_run:
+                # An approved call may be queueing for the very place that this one holds.
+                earlier = await self.release.settled(earlier, _START_SECONDS, ("approved",))
+                earlier = await self.release.settled(earlier, call.limits.wall_seconds, ("running",))
             if earlier["fingerprint"]:  # Otherwise it ended without effect, and gave up its claim.
                 call.result = await self.release.result(call.caller, earlier)
                 call.result.replayed = True
+                output.fit(call)
                 if call.request.dry_run:
                     call.result.arguments = call.tool.parameters.unbound(call.arguments)
                 return True
@@ -149,6 +154,8 @@ class Pipeline:
                 call.result.status = "failed"
                 if error.retryable and keeps_claim(call):
                     call.result.end("failed", *error.faults, _NEEDS_NEW_KEY)
+        elif isinstance(error, Stopping):
+            call.result.end("failed", Fault("service_stopping", str(error)), retryable=True)
         else:  # Its message could quote an argument, so only the place is logged.
             places = "".join(traceback.format_tb(error.__traceback__))
             log.error("Call %s failed with %s:\n%s", call.id, type(error).__name__, places)

@@ -5,8 +5,9 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
+from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
-from callwarden.pipeline.artifacts import Stored
+from callwarden.pipeline.artifacts import NoSuchArtifact, Stored
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.result import Result
@@ -29,9 +30,8 @@ _WITHHELD = (
 )
 
 
-class NoSuchArtifact(Exception):
-    def __init__(self) -> None:
-        super().__init__("There is no such artifact for you. It may have expired; make the call again.")
+class Stopping(Exception):
+    """Ends a wait that could outlast the shutdown. Asking again reaches the next process."""
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Release:
     store: Store
     authority: Authority
     reloader: Reloader
+    stopping: bool = False
 
     async def get_call(
         self, caller_now: _CallerNow, call_id: str, wait_seconds: float, waiting: tuple[str, ...] = calls.OPEN
@@ -65,6 +66,8 @@ class Release:
         """Polls, because the call may belong to another process."""
         pause, end = _FIRST_POLL_SECONDS, time.monotonic() + seconds
         while row["status"] in waiting and (left := end - time.monotonic()) > 0:
+            if self.stopping and row["status"] != "running":
+                raise Stopping("The service is stopping. Ask again.")
             await asyncio.sleep(min(pause, left))
             row, pause = (
                 calls.by_id(self.store.reading, row["id"]) or row,
@@ -82,7 +85,7 @@ class Release:
         try:
             stored = Stored(self.store, artifact_id)
             await self._check(caller, self._own(caller, stored.call_id))
-        except (KeyError, Denied, Invalid):
+        except (Denied, Invalid):
             raise NoSuchArtifact from None
         return stored
 
@@ -98,9 +101,13 @@ class Release:
         try:
             await self.authority.find(asking)
             if row["request"]:
-                asking.arguments = calls.request_of(self.store.sealer, row)["arguments"]
-                await self.authority.decide(asking)
+                stored = calls.request_of(self.store.sealer, row)
+                asking.arguments = stored["arguments"]
+                for touched in stored["touched"]:
+                    asking.touched = Touched.model_validate(touched)
+                    await self.authority.decide(asking)
+            allowed = asking.rights == row["rights"]
         except (Denied, Invalid):
-            asking.rights = ""
-        if asking.rights != row["rights"]:
+            allowed = False
+        if not allowed:
             raise Denied(Fault("rights_changed", _WITHHELD.format(status=row["status"])))

@@ -51,6 +51,7 @@ class Runner:
         return await self._step(call, call.tool.action)
 
     async def _step(self, call: Call, step: Step) -> bytes:
+        await self._queries.wait_for_sources(call)
         about = {
             "call_id": call.id,
             "idempotency_key": call.request.idempotency_key or None,

@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import shutil
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class Reloader:
         self.catalogue = Catalogue(settings)
         self.bundle: Bundle | None = None
         self.problems: list[str] = []
+        self.warnings: list[str] = []
         self.loaded_at = ""
         self._workspace, self._started_with, self._policy, self._opa = workspace, settings, policy, opa
         self._snapshots = folder / "code"
@@ -82,10 +83,13 @@ class Reloader:
 
     async def _reload_policy(self, tools: Catalogue, problems: list[str]) -> bool:
         """Whether the policy that is now active fits these tools' parameters."""
-        arguments = outline(tool.parameters.whole.document for tool in tools.tools.values())
+        named = checks.Tools(
+            outline(tool.parameters.whole.document for tool in tools.tools.values()),
+            {name: frozenset(tool.parameters.known) for name, tool in tools.tools.items()},
+        )
         with _noting(problems, "rego/"):
             bundle = await asyncio.to_thread(Bundle.read, self._workspace.rego)
-            await self._check(bundle, arguments if tools.complete else None)
+            await self._check(bundle, named if tools.complete else None)
             if self._policy:
                 await self._policy.activate(bundle)
             self.bundle = bundle
@@ -93,7 +97,7 @@ class Reloader:
         if self.bundle is None or self._with_earlier_parameters(tools).tools == tools.tools:
             return True
         try:
-            await self._check(self.bundle, arguments)
+            await self._check(self.bundle, named)
         except SetupError:
             return False
         return True
@@ -109,10 +113,12 @@ class Reloader:
                 kept[name] = Tool(earlier.definition, tools.settings)
         return dataclasses.replace(tools, tools=kept)
 
-    async def _check(self, bundle: Bundle, arguments: Mapping[str, Any] | None) -> None:
-        if self._passed != (bundle.revision, arguments):
-            await asyncio.to_thread(checks.check, self._opa, bundle, arguments)
-            self._passed = (bundle.revision, arguments)
+    async def _check(self, bundle: Bundle, tools: checks.Tools | None) -> None:
+        if self._passed != (bundle.revision, tools):
+            self.warnings = await asyncio.to_thread(checks.check, self._opa, bundle, tools)
+            self._passed = (bundle.revision, tools)
+            for warning in self.warnings:
+                log.warning("%s", warning)
 
     async def watch(self) -> None:
         """Polls, which also sees swapped links and network file systems. An edit must stand for one poll."""

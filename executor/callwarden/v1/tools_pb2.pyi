@@ -390,7 +390,7 @@ class ReadArtifactRequest(_message.Message):
     artifact_id: _builtins.str
     end_user: _builtins.str
     offset: _builtins.int
-    """Counts rows for a table or a list, and bytes otherwise."""
+    """0, or the `next_offset` of the page before."""
     max_output_bytes: _builtins.int
     """As in CallRequest."""
     def __init__(

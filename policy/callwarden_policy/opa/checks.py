@@ -5,11 +5,11 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from callwarden_policy.errors import SetupError, did_you_mean, nearest
-from callwarden_policy.opa import silent_rules
-from callwarden_policy.opa.bundle import Bundle, shown_path
+from callwarden_policy.opa import silent_rules, tool_rules
+from callwarden_policy.opa.bundle import Bundle, is_test, shown_path
 
 _SECONDS = 120
 _V0_HINT = " This is Rego v0 syntax; convert it with: opa fmt --v0-v1 --write rego/"
@@ -22,14 +22,19 @@ def input_schema(arguments: Mapping[str, Any] | None = None) -> dict[str, Any]:
     return schema
 
 
-def check(opa: Path, bundle: Bundle, arguments: Mapping[str, Any] | None) -> int:
-    """Raises SetupError with each fault's file and line; returns how many tests passed.
+class Tools(NamedTuple):
+    """What rules may name."""
 
-    `arguments` is a schema of every parameter that any tool takes.
-    """
+    arguments: Mapping[str, Any]
+    """A schema of every parameter that any tool takes."""
+    parameters: Mapping[str, frozenset[str]]
+
+
+def check(opa: Path, bundle: Bundle, tools: Tools | None) -> list[str]:
+    """Raises SetupError with each fault's file and line. Returns what is only suspect."""
     if not bundle.workspace_modules:
-        return 0
-    schema = input_schema(arguments)
+        return []
+    schema = input_schema(tools.arguments if tools else None)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "bundle")
         bundle.write(folder)
@@ -49,20 +54,33 @@ def check(opa: Path, bundle: Bundle, arguments: Mapping[str, Any] | None) -> int
                 raise SetupError(f"rego/: {(done.stderr or done.stdout).strip()}") from None
 
         try:
-            compiled = run("check", ".", "--schema", "../input.json")
-            _fail([_compile_fault(error) for error in compiled.get("errors", [])])
+            errors = run("check", ".", "--schema", "../input.json", "--max-errors", "-1").get("errors", [])
+            _fail([_compile_fault(error) for error in errors if not _is_about_arguments(error)])
             modules = {
                 name: run("parse", name, "--json-include", "locations")
                 for name in bundle.files
                 if name.endswith(".rego")
             }
-            _fail(silent_rules.find(bundle, modules, schema))
+            own = {name: modules[name] for name in bundle.workspace_modules if not is_test(name)}
+            found = tool_rules.examine(own, tools.parameters) if tools else tool_rules.Findings()
+            _fail(
+                [
+                    _compile_fault(error)
+                    for error in errors
+                    if _place(error["location"]) not in found.idle_places
+                ]
+            )
+            _fail(found.faults + silent_rules.find(bundle, modules, schema))
             results = run("test", "--bundle", ".") or []
         except subprocess.TimeoutExpired:
             raise SetupError(f"rego/: the checks took more than {_SECONDS} s") from None
     failed = [test for test in results if test.get("fail") or test.get("error")]
     _fail([f"{_place(test['location'])}: the test {test['name']} fails" for test in failed])
-    return sum(not test.get("skip") for test in results)
+    return found.warnings
+
+
+def _is_about_arguments(error: Mapping[str, Any]) -> bool:
+    return bool(error["message"].startswith("undefined ref: input.arguments"))
 
 
 def _fail(faults: list[str]) -> None:
@@ -82,6 +100,6 @@ def _compile_fault(error: Mapping[str, Any]) -> str:
     elif isinstance(details.get("oneOf"), list):
         wrong = str(details["ref"][details["pos"]]["value"])
         message += "." + did_you_mean(nearest(wrong, map(str, details["oneOf"])))
-        if message.startswith("undefined ref: input.arguments"):
+        if _is_about_arguments(error):
             message += " No tool has that parameter."
     return f"{_place(error['location'])}: {message}" if "location" in error else f"rego/: {message}"

@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 from callwarden_policy.errors import did_you_mean, nearest
 from callwarden_policy.opa.bundle import DATA_FILES, Bundle, is_test
+from callwarden_policy.opa.syntax import Node, Steps, comparisons, objects, resolve, static, terms
 
 HOOKS = (
     "hide",
@@ -23,11 +24,9 @@ HOOKS = (
     "deny_approver",
 )
 _RULES = ("data", "callwarden", "rules")
-type _Path = tuple[str, ...]
-type _Node = Mapping[str, Any]
 
 
-def find(bundle: Bundle, modules: Mapping[str, _Node], schema: _Node) -> list[str]:
+def find(bundle: Bundle, modules: Mapping[str, Node], schema: Node) -> list[str]:
     """`modules` holds the syntax tree of each Rego file, as `opa parse` gives it."""
     known = _documents(bundle, modules)
     own = {name: modules[name] for name in bundle.workspace_modules if not is_test(name)}
@@ -41,8 +40,8 @@ def find(bundle: Bundle, modules: Mapping[str, _Node], schema: _Node) -> list[st
     ]
 
 
-def _unused(module: _Node, used: set[_Path]) -> Iterator[tuple[_Node, str]]:
-    package = _static(module["package"]["path"])
+def _unused(module: Node, used: set[Steps]) -> Iterator[tuple[Node, str]]:
+    package = static(module["package"]["path"])
     if package[:2] == _RULES[:2] and package != _RULES:
         yield module["package"], "this package is not read. Write: package callwarden.rules"
         return
@@ -59,9 +58,9 @@ def _unused(module: _Node, used: set[_Path]) -> Iterator[tuple[_Node, str]]:
                 yield rule, f"nothing reads the rule {name}, so it has no effect.{hint}"
 
 
-def _undefined(module: _Node, known: _Node) -> Iterator[tuple[_Node, str]]:
-    for term in _terms(module.get("rules", []), "ref"):
-        path, level = _resolve(_static(term["value"]), module), known
+def _undefined(module: Node, known: Node) -> Iterator[tuple[Node, str]]:
+    for term in terms(module.get("rules", []), "ref"):
+        path, level = resolve(static(term["value"]), module), known
         for depth, step in enumerate(path if path[:1] == ("data",) else ()):
             if not isinstance(level, Mapping):
                 break
@@ -75,30 +74,22 @@ def _undefined(module: _Node, known: _Node) -> Iterator[tuple[_Node, str]]:
             level = level[step]
 
 
-def _impossible(module: _Node, schema: _Node) -> Iterator[tuple[_Node, str]]:
+def _impossible(module: Node, schema: Node) -> Iterator[tuple[Node, str]]:
     """Comparisons of a field that has fixed values, such as the risk tier, with some other text."""
-    for expression in _objects(module.get("rules", [])):
-        terms = expression.get("terms")
-        if not isinstance(terms, list) or len(terms) != 3 or terms[0]["type"] != "ref":
-            continue
-        if _static(terms[0]["value"]) not in (("equal",), ("eq",), ("neq",), ("internal", "member_2")):
-            continue
-        for side, other in (terms[1:], terms[:0:-1]):
-            path = _resolve(_static(side["value"]), module) if side["type"] == "ref" else ()
+    for expression in objects(module.get("rules", [])):
+        for path, texts, _ in comparisons(expression, module):
             field = schema if path[:1] == ("input",) else {}
             for step in path[1:]:
                 field = field.get("properties", {}).get(step, {})
-            members = other["value"] if other["type"] in ("set", "array") else [other]
-            for member in members if "enum" in field else ():
-                if member["type"] == "string" and member["value"] not in field["enum"]:
-                    yield expression, f"{'.'.join(path)} is one of {field['enum']}, never {member['value']!r}"
+            for text in sorted(set(texts) - set(field.get("enum", texts))):
+                yield expression, f"{'.'.join(path)} is one of {field['enum']}, never {text!r}"
 
 
-def _documents(bundle: Bundle, modules: Mapping[str, _Node]) -> dict[str, Any]:
+def _documents(bundle: Bundle, modules: Mapping[str, Node]) -> dict[str, Any]:
     """Everything under `data`, as nested dictionaries that end at rules and values."""
     root: dict[str, Any] = {}
 
-    def at(path: _Path) -> dict[str, Any]:
+    def at(path: Steps) -> dict[str, Any]:
         level = root
         for step in path:
             level = level.setdefault(step, {})
@@ -114,56 +105,25 @@ def _documents(bundle: Bundle, modules: Mapping[str, _Node]) -> dict[str, Any]:
             else:
                 at(tuple(parents))[last] = value
     for module in modules.values():
-        at(_static(module["package"]["path"])).update({_name(rule): True for rule in module.get("rules", [])})
+        at(static(module["package"]["path"])).update({_name(rule): True for rule in module.get("rules", [])})
     return root
 
 
-def _uses(rule: _Node, module: _Node) -> Iterator[_Path]:
-    package = _static(module["package"]["path"])
+def _uses(rule: Node, module: Node) -> Iterator[Steps]:
+    package = static(module["package"]["path"])
     parts = [{**rule, "head": None}, {**rule["head"], "ref": None}]
-    refs = list(_terms(parts, "ref"))
+    refs = list(terms(parts, "ref"))
     starts = {id(term["value"][0]) for term in refs}
-    paths = [_static(term["value"]) for term in refs]
-    paths += [(term["value"],) for term in _terms(parts, "var") if id(term) not in starts]
+    paths = [static(term["value"]) for term in refs]
+    paths += [(term["value"],) for term in terms(parts, "var") if id(term) not in starts]
     for path in filter(None, paths):
-        yield _resolve(path, module)
+        yield resolve(path, module)
         yield (*package, path[0])
 
 
-def _resolve(path: _Path, module: _Node) -> _Path:
-    for imported in module.get("imports", []):
-        target = _static(imported["path"]["value"])
-        if path and path[0] == imported.get("alias", target[-1]):
-            return (*target, *path[1:])
-    return path
-
-
-def _overlap(first: _Path, second: _Path) -> bool:
+def _overlap(first: Steps, second: Steps) -> bool:
     return first[: len(second)] == second[: len(first)]
 
 
-def _name(rule: _Node) -> str:
+def _name(rule: Node) -> str:
     return str(rule["head"]["ref"][0]["value"])
-
-
-def _static(parts: list[_Node]) -> _Path:
-    """The leading steps of a reference that are known without evaluating it."""
-    path: list[str] = []
-    for part in parts:
-        if part["type"] != ("string" if path else "var"):
-            break
-        path.append(part["value"])
-    return tuple(path)
-
-
-def _terms(tree: Any, kind: str) -> Iterator[_Node]:
-    return (node for node in _objects(tree) if node.get("type") == kind)
-
-
-def _objects(tree: Any) -> Iterator[_Node]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = list(tree.values())
-    if isinstance(tree, list):
-        for member in tree:
-            yield from _objects(member)

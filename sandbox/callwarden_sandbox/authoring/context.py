@@ -29,6 +29,8 @@ class Context:
         """
         from callwarden_sandbox.sql.decoding import decode_rows
 
+        if any(isinstance(value, (bytes, bytearray)) for value in (parameters or {}).values()):
+            raise TypeError("a parameter cannot be bytes: pass value.hex(), and decode it in the query")
         request = {"ask": "query", "sql": sql, "parameters": dict(parameters or {}), "source": source}
         return decode_rows(self._ask_host(request, b""))
 

@@ -103,8 +103,9 @@ def test_faults_name_the_field_and_the_nearest_value(arguments, faults):
 
 
 def test_faults_are_bounded_and_do_not_quote_values():
-    faults = ORDER.faults({"day": "canary", "lines": ["canary"] * 5000})
+    faults = ORDER.faults({"day": "canary", "lines": ["canary"] * 500})
     assert (len(faults), "canary" in repr(faults)) == (MAX_FAULTS, False)
+    assert [fault.field for fault in ORDER.faults({"lines": [1] * 400_000})] == ["lines[0]"]
 
 
 def test_defaults_that_fit_are_written_in():

@@ -137,9 +137,12 @@ class Pipeline:
             if earlier["fingerprint"]:  # Otherwise it ended without effect, and gave up its claim.
                 call.result = await self.release.result(call.caller, earlier)
                 call.result.replayed = True
-                output.fit(call)
                 if call.request.dry_run:
-                    call.result.arguments = call.tool.parameters.unbound(call.arguments)
+                    call.result.output, call.result.arguments = (
+                        b"",
+                        call.tool.parameters.unbound(call.arguments),
+                    )
+                output.fit(call)
                 return True
         return False
 

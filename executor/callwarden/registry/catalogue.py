@@ -100,7 +100,7 @@ def _check(definitions: list[Definition], settings: Settings) -> None:
     for definition in definitions:
         try:
             _check_one(definition, settings)
-        except ValueError as error:
+        except (ValueError, TypeError, RecursionError) as error:
             faults.append(f"{definition.place}: {definition.declaration.name}: {error}")
     if faults:
         raise SetupError("\n".join(faults))

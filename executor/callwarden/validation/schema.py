@@ -1,20 +1,24 @@
 """A compiled JSON Schema. Formats are asserted, and no reference leaves the document."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import jsonschema_rs
+from pydantic_core import to_json
 
 from callwarden.validation.faults import MASK, Path, faults_of
 from callwarden.validation.shapes import Shape, alternatives, types_of
 from callwarden_policy.errors import Fault
 
 MAX_FAULTS = 50
+_FULLY_EXPLAINED_BYTES = 50_000
 
 
 class Schema:
     def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
+        self._soles: dict[tuple[int, str], Shape] = {}
         try:
             self._validator = jsonschema_rs.validator_for(
                 document, validate_formats=True, mask=MASK, offline=True
@@ -28,13 +32,21 @@ class Schema:
     def faults(self, value: Any) -> list[Fault]:
         if self._validator.is_valid(value):
             return []
-        faults = (
-            fault for error in self._validator.iter_errors(value) for fault in faults_of(error, self.document)
-        )
+        faults = (fault for error in self._errors(value) for fault in faults_of(error, self.document))
         # A value of the wrong type also fails every other check of its field; one fault says it all.
         found = list(itertools.islice(faults, MAX_FAULTS))
         mistyped = {fault.field for fault in found if fault.code == "wrong_type"}
         return [fault for fault in found if fault.code == "wrong_type" or fault.field not in mistyped]
+
+    def _errors(self, value: Any) -> Iterable[jsonschema_rs.ValidationError]:
+        """The validator builds every error before it gives one, which for a large value would stall other calls."""
+        if len(to_json(value)) <= _FULLY_EXPLAINED_BYTES:
+            return self._validator.iter_errors(value)
+        try:
+            self._validator.validate(value)
+        except jsonschema_rs.ValidationError as first:
+            return [first]
+        return []
 
     def complete(self, valid: dict[str, Any]) -> dict[str, Any]:
         """Writes in the defaults, so that policy judges them too, and makes 5.0 a 5 where integers are due."""
@@ -78,5 +90,9 @@ class Schema:
 
     def _sole(self, shape: Any, keyword: str) -> Shape:
         """With several candidates, it is not known which one the value means."""
-        found = [each[keyword] for each in alternatives(self.document, shape) if keyword in each]
-        return found[0] if len(found) == 1 and isinstance(found[0], dict) else {}
+        if not shape:
+            return {}
+        if (key := (id(shape), keyword)) not in self._soles:
+            found = [each[keyword] for each in alternatives(self.document, shape) if keyword in each]
+            self._soles[key] = found[0] if len(found) == 1 and isinstance(found[0], dict) else {}
+        return self._soles[key]

@@ -29,8 +29,11 @@ class Context:
         """
         from callwarden_sandbox.sql.decoding import decode_rows
 
-        if any(isinstance(value, (bytes, bytearray)) for value in (parameters or {}).values()):
-            raise TypeError("a parameter cannot be bytes: pass value.hex(), and decode it in the query")
+        for name, value in (parameters or {}).items():
+            if isinstance(value, (bytes, bytearray)) and f":{name}" in sql:
+                raise TypeError(
+                    f"{name} cannot be bound as bytes: pass its .hex(), and decode that in the query"
+                )
         request = {"ask": "query", "sql": sql, "parameters": dict(parameters or {}), "source": source}
         return decode_rows(self._ask_host(request, b""))
 

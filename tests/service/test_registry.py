@@ -104,6 +104,7 @@ def test_tools_are_added_changed_and_removed(service):
             yaml_tool("risk: read", "command: [echo]").replace("listed", "one"),
             "is taken by tools/one.py",
         ),
+        ("callwarden.yaml", "venv_by_file: {on.py: venv}", "Did you mean 'one.py'?"),
         (
             "callwarden.yaml",
             "sources:\n  shop: {path: shop.csv}\n",

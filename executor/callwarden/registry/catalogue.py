@@ -30,7 +30,12 @@ class Catalogue:
 
 
 async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier: Catalogue) -> Catalogue:
-    problems: list[str] = []
+    problems = [
+        f"callwarden.yaml: venv_by_file names {name!r}, which is not a file in tools/."
+        + did_you_mean(nearest(name, folder.files))
+        for name in settings.venv_by_file
+        if name not in folder.files
+    ]
     used = settings.model_dump_json(include={"sources", "venv", "venv_by_file", "ceiling"})
 
     async def read(name: str) -> _File | None:

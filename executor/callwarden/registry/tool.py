@@ -70,7 +70,9 @@ class Definition:
 
     @cached_property
     def version(self) -> str:
-        return _digest([self.declaration, [folder.name for folder in self.snapshots]])
+        steps = [step for step in (self.action, self.prepare) if isinstance(step, Step)]
+        environments = [step.code.interpreter for step in steps if step.code.interpreter != Interpreter.own()]
+        return _digest([self.declaration, [folder.name for folder in self.snapshots], environments])
 
     @cached_property
     def parameters(self) -> Parameters:

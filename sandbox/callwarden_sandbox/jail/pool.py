@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Hashable
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 TEMPLATE_IDLE_SECONDS = 300
 SESSION_IDLE_SECONDS = 1.0
 _MAX_IDLE_TEMPLATES = 64
+_MAX_ALIKE = 4
+_SURPLUS_IDLE_SECONDS = 5
 _MAX_IDLE_SESSIONS = 16
 _MAX_SPARES = 8
 
@@ -135,8 +138,12 @@ class Sandbox:
                 self._sessions.pop(0).worker.close()
             idle = [(image, template) for image, template in self._templates.items() if not template.jobs]
             idle.sort(key=lambda pair: pair[1].last_used, reverse=True)
+            alike: Counter[Hashable] = Counter()
             for rank, (image, template) in enumerate(idle):
-                stale = now - template.last_used > TEMPLATE_IDLE_SECONDS
+                # Each edit of a tool or a source leaves a template behind, which only differs in its files.
+                alike[kind := (image.runner, image.tenant, image.settings)] += 1
+                allowed = TEMPLATE_IDLE_SECONDS if alike[kind] <= _MAX_ALIKE else _SURPLUS_IDLE_SECONDS
+                stale = now - template.last_used > allowed
                 if stale or rank >= _MAX_IDLE_TEMPLATES or not template.is_alive():
                     self._stop(self._templates.pop(image))
 

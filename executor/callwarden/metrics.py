@@ -42,6 +42,7 @@ class Metrics:
             "callwarden_rejected", "Requests answered with a gRPC error.", ["code"], registry=registry
         )
         self._calls, self._stage = functools.cache(calls.labels), functools.cache(stages.labels)
+        self._laps: list[tuple[str, float]] = []
         self._tools, self._codes = _Bounded(_MAX_TOOLS), _Bounded(_MAX_CODES)
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
@@ -54,9 +55,15 @@ class Metrics:
         def lap(stage: str) -> None:
             nonlocal last
             began, last = last, time.perf_counter()
-            self._stage(stage).observe(last - began)
+            self._laps.append((stage, last - began))
 
         return lap
+
+    def flush(self) -> None:
+        """Observing laps in bulk keeps that work off the path of a call."""
+        laps, self._laps = self._laps, []
+        for stage, seconds in laps:
+            self._stage(stage).observe(seconds)
 
     def count(self, call: "Call") -> None:
         if call.request.dry_run:

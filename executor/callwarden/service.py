@@ -102,7 +102,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         upkeep = Upkeep(store, committer, policy, pipeline, resumer)
         await upkeep.tend()
 
-        http = HttpFront(upkeep.health, pipeline.metrics.registry)
+        http = HttpFront(upkeep.health, pipeline.metrics)
         stack.push_async_callback(http.stop)
         http_port = await http.start(http_host, http_port, settings.tls, workspace.root)
         grpc = GrpcServer(Tools(door, pipeline, committer), Approvals(door, desk))

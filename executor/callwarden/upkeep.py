@@ -54,6 +54,7 @@ class Upkeep:
 
     async def tend(self) -> None:
         pipeline, committer = self._pipeline, self._committer
+        pipeline.metrics.flush()
         with contextlib.suppress(NotRecorded):  # Health shows it, and the chores stay to be done.
             if committer.outage:  # Without this, a service that gets no calls would never be ready again.
                 await committer.record(

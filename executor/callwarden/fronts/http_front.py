@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from callwarden.metrics import Metrics
 from callwarden.workspace.settings import Tls
 from callwarden_policy.errors import SetupError
 
 
 class HttpFront:
-    def __init__(self, health: Callable[[], dict[str, Any]], registry: CollectorRegistry) -> None:
+    def __init__(self, health: Callable[[], dict[str, Any]], metrics: Metrics) -> None:
         async def alive(_: web.Request) -> web.Response:
             return web.json_response(health())
 
@@ -22,10 +22,14 @@ class HttpFront:
             state = health()
             return web.json_response(state, status=200 if state["ready"] else 503)
 
+        async def scraped(request: web.Request) -> web.StreamResponse:
+            metrics.flush()
+            return await make_aiohttp_handler(metrics.registry)(request)
+
         application = web.Application()
         application.router.add_get("/healthz", alive)
         application.router.add_get("/readyz", ready)
-        application.router.add_get("/metrics", make_aiohttp_handler(registry))
+        application.router.add_get("/metrics", scraped)
         self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
 
     async def start(self, host: str, port: int, tls: Tls | None, root: Path) -> int:

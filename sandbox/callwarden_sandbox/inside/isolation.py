@@ -48,7 +48,7 @@ def fork() -> int:
 
 def confine(order: dict[str, Any]) -> None:
     """Uses the new namespace's capabilities to set it up, then gives them up for good."""
-    os.setsid()  # kill(0, ...) crosses PID namespaces within one process group.
+    os.setpgid(0, 0)  # kill(0, ...) crosses PID namespaces within one process group.
     _checked(_mount(b"proc", b"/proc", b"proc", _MS_NOSUID_NODEV, None), "mount /proc")
     _write("/proc/self/setgroups", b"deny")
     _write("/proc/self/uid_map", _ID_MAP)

@@ -12,7 +12,7 @@ import json
 import os
 import struct
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from callwarden_sandbox.inside import frames, isolation, worker
 
@@ -52,10 +52,9 @@ def _fork_workers(control: _socket.socket, runner: worker.Runner) -> None:
         if not message:
             return  # The service has gone, and every worker ends with this process.
         descriptors = _DESCRIPTORS.unpack(ancillary[0][2])
-        order = json.loads(message)
         try:
             if isolation.fork() == 0:
-                _become_worker(control, descriptors, order, runner)
+                _become_worker(control, descriptors, message, runner)
         except OSError as error:
             os.write(descriptors[2], str(error).encode())
         for descriptor in descriptors:
@@ -63,7 +62,7 @@ def _fork_workers(control: _socket.socket, runner: worker.Runner) -> None:
 
 
 def _become_worker(
-    channel: _socket.socket, descriptors: tuple[int, ...], order: dict[str, Any], runner: worker.Runner
+    channel: _socket.socket, descriptors: tuple[int, ...], message: bytes, runner: worker.Runner
 ) -> NoReturn:
     try:
         # The channel takes the number of the template's control socket, which closes that socket.
@@ -71,6 +70,7 @@ def _become_worker(
             os.dup2(source, target, target != frames.CHANNEL)
             os.close(source)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        order = json.loads(message.decode())  # Here, since each page that the template touches is copied.
         isolation.confine(order)
         worker.reseed()
         worker.rehearse()

@@ -31,9 +31,10 @@ class Record:
 
     def __init__(self, tenant: str, kind: str, facts: Mapping[str, Any], details: Mapping[str, Any]) -> None:
         self.tenant = tenant
+        salts = os.urandom(16 * len(details)).hex(" ", 16).split()
         lines = {
-            name: f"{name}\t{os.urandom(16).hex()}\t{to_json(value).decode()}"
-            for name, value in details.items()
+            name: f"{name}\t{salt}\t{to_json(value).decode()}"
+            for (name, value), salt in zip(details.items(), salts, strict=True)
             if value is not None
         }
         self._details = "\n".join(lines.values())

@@ -22,6 +22,8 @@ from callwarden_sandbox.limits import Limits
 
 log = logging.getLogger(__name__)
 
+_SAMPLE_SECONDS = 0.05
+"""The engine keeps to its own memory limit, and each sample takes a core from a query."""
 _OPERATOR_MUST_KNOW = ("policy_error", "source_unavailable")
 _REMEMBERED_CHARACTERS = 8_000_000
 _REMEMBERED_SECONDS = 2
@@ -143,7 +145,7 @@ class Reader:
 
     async def _ask(self, opened: _Opened, request: dict[str, Any], tries: int = _REOPENINGS) -> bytes:
         """Files can change between being located and being opened. Then they are located again."""
-        job = Job(request, opened.body, self.limits, usage=self.usage)
+        job = Job(request, opened.body, self.limits, usage=self.usage, sample_seconds=_SAMPLE_SECONDS)
         try:
             return await self.shared.sandbox.run(opened.located.image, job, opened.key)
         except Failed as error:

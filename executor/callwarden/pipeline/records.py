@@ -29,7 +29,9 @@ def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
             "effect": decision.effect,
             "risk": decision.risk,
             "approval": decision.approval if decision.effect == "require_approval" else None,
-            "obligations": _text(sealer, call, decision.obligations.model_dump(exclude_defaults=True)),
+            "obligations": _text(
+                sealer, call, {name: each for name, each in vars(decision.obligations).items() if each}
+            ),
             "limits": vars(call.limits) if decision.effect != "deny" else None,
         }
     details |= {

@@ -24,7 +24,6 @@ from callwarden_sandbox.jail.prints import Stream
 from callwarden_sandbox.jail.usage import Meter, Usage, read_proc
 from callwarden_sandbox.limits import MB, Limits, Stopped, exceeded
 
-SAMPLE_SECONDS = 0.01
 _MAX_HEADER = MB
 _CREDENTIALS = struct.Struct("3i")
 # PID 1 of a namespace, without capabilities, under a seccomp filter.
@@ -47,6 +46,7 @@ class Job:
     stdout: str = ""
     stderr: str = ""
     started: bool = False
+    sample_seconds: float = 0.01
     keep: tuple[str, Path] | None = None
     """A file of the worker's disk folder, and where to move it after success."""
 
@@ -103,7 +103,7 @@ class Worker:
         try:
             async with asyncio.timeout(job.limits.wall_seconds) as deadline:
                 # Most calls end before the first sample, and never pay for a watcher.
-                timer = self._loop.call_later(SAMPLE_SECONDS, self._start_watching, job, deadline)
+                timer = self._loop.call_later(job.sample_seconds, self._start_watching, job, deadline)
                 try:
                     answer, result = await self._exchange(job)
                 finally:
@@ -190,7 +190,7 @@ class Worker:
                 ):
                     return stop(code)
                 # A large tree is sampled less often, so that watching it costs a fifth of a core at most.
-                await asyncio.sleep(min(max(SAMPLE_SECONDS, (time.monotonic() - began) * 4), 0.1))
+                await asyncio.sleep(min(max(job.sample_seconds, (time.monotonic() - began) * 4), 0.1))
 
         for stream in self._streams:
             self._loop.add_reader(stream.descriptor, drain, stream)

@@ -61,6 +61,10 @@ class Observed:
             assert self.endings.setdefault(number, result.status) == result.status
         return result
 
+    def approve(self, approver, call_id):
+        if approver.approve(call_id).status == "ok":
+            self.approved.add(call_id)
+
 
 def act(observed, agent, approver, chance):
     """New calls, repeats of recent ones and approvals, until the service is gone."""
@@ -74,12 +78,11 @@ def act(observed, agent, approver, chance):
                 result = observed.call(
                     agent, max(0, len(observed.intents) - 1 - int(chance.expovariate(0.3)))
                 )
-                if (
-                    result.status == "pending_approval"
-                    and chance.random() < 0.8
-                    and approver.approve(result.call_id).status == "ok"
-                ):
-                    observed.approved.add(result.call_id)
+                if result.status == "pending_approval" and chance.random() < 0.8:
+                    observed.approve(approver, result.call_id)
+            if chance.random() < 0.03:  # Calls that were held in an earlier life.
+                for held in approver.list_approvals()[:10]:
+                    observed.approve(approver, held.call_id)
 
 
 @pytest.mark.timeout(120 + 20 * KILLS)

@@ -13,8 +13,8 @@ decision := {
 	"revision": data.callwarden_bundle.revision,
 	"effect": verdict.effect,
 	"reasons": verdict.reasons,
-	"risk": defaults.risk,
-	"approval": defaults.approval_needed,
+	"risk": tier,
+	"approval": approval_needed,
 	"obligations": {
 		"limits": rules.limits,
 		"row_filters": rules.row_filters,
@@ -35,7 +35,7 @@ verdict := {"effect": "deny", "reasons": refusals} if {
 } else := {"effect": "allow", "reasons": set()} if {
 	count(rules.require_approval) == 0
 } else := {"effect": "allow", "reasons": set()} if {
-	defaults.approved
+	approved
 } else := {"effect": "require_approval", "reasons": rules.require_approval}
 
 # METADATA
@@ -46,7 +46,7 @@ access := {
 	"tools": [answer |
 		some tool in object.get(input, "tools", [])
 
-		# regal ignore:with-outside-test-context
+		# regal ignore:with-outside-test-context,comprehension-term-assignment
 		answer := tool_access with input as {"caller": input.caller, "tool": tool}
 	],
 }
@@ -55,3 +55,23 @@ tool_access := {
 	"hidden": rules.hide,
 	"obligations": {"row_filters": rules.row_filters, "masks": rules.masks},
 }
+
+tier := defaults.highest(rules.risk)
+
+approval_needed := {"approvers": max(rules.approvers | {1}), "mfa": tier == "critical"}
+
+approved if {
+	input.approval.state == "approved"
+	count(valid_approvers) >= approval_needed.approvers
+}
+
+valid_approvers contains approver.subject if {
+	some approver in input.approval.approvers
+	approver.tenant == input.caller.tenant
+	defaults.is_another_person(approver)
+	has_enough_proof(approver)
+}
+
+has_enough_proof(_) if approval_needed.mfa == false
+
+has_enough_proof(approver) if approver.mfa == true

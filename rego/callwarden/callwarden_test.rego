@@ -68,18 +68,19 @@ test_approval_state[name] if {
 
 test_two_approvers_must_be_two_people if {
 	twice := approved_by("high", [person("bo", false), person("bo", true)])
+	decide(twice).effect == "require_approval" with callwarden.rules.approvers as {2}
+
 	two := approved_by("high", [person("bo", false), person("cy", false)])
-	decide(twice).effect == "require_approval" with data.callwarden.rules.approvers as {2}
-	decide(two).effect == "allow" with data.callwarden.rules.approvers as {2}
+	decide(two).effect == "allow" with callwarden.rules.approvers as {2}
 }
 
 test_deny_beats_approval if {
-	decide(approved_by("high", [person("bo", true)])).effect == "deny" with data.callwarden.rules.deny as {"no"}
+	decide(approved_by("high", [person("bo", true)])).effect == "deny" with callwarden.rules.deny as {"no"}
 }
 
 test_a_rule_raises_the_risk_but_never_lowers_it if {
-	decide({}).risk == "high" with data.callwarden.rules.risk as {"read", "high"}
-	decide({}).risk == "critical" with data.callwarden.rules.risk as {"critical", "low"}
+	decide({}).risk == "high" with callwarden.rules.risk as {"read", "high"}
+	decide({}).risk == "critical" with callwarden.rules.risk as {"critical", "low"}
 }
 
 test_a_missing_field_never_allows[path] if {

@@ -54,6 +54,7 @@ FILES = {
             signal.sigtimedwait([signal.SIGUSR1], 60)
 
         write = tool(risk="low", name="write", limits={"wall_seconds": 1})(run)
+        long_write = tool(risk="low", name="long_write")(run)
     """
     + "".join(
         f"    {name} = tool(risk='read', name='{name}', limits={limits})(run)\n    "

@@ -45,10 +45,10 @@ def test_a_killed_process_is_replaced_for_every_waiting_call(own, background, la
 
 def test_a_call_whose_template_is_killed_fails_and_the_next_works(own, background):
     template = layers(own)["template"]
-    call = background(own.call, "wait_for_signal()")
+    call = background(own.call, "wait_for_signal()", "long_write")
     eventually(lambda: own.named("waiting"))
     kill(template)
-    assert call.result().error.code == "tool_died"
+    assert (call.result().status, call.result().error.code) == ("unknown", "tool_died")
     wait_until_gone(template)
     assert own.output("return 1") == 1
 

@@ -22,8 +22,9 @@ deny contains {"code": "approval_refused", "message": "The approval was rejected
 }
 
 require_approval contains {"code": "risk_tier", "message": message} if {
-	defaults.risk in {"high", "critical"}
-	message := sprintf("A %s-risk call needs another person's approval.", [defaults.risk])
+	tier := defaults.highest(risk)
+	tier in {"high", "critical"}
+	message := sprintf("A %s-risk call needs another person's approval.", [tier])
 }
 
 risk contains input.tool.risk

@@ -89,7 +89,7 @@ HEADERS = st.one_of(
 BODIES = st.binary(max_size=20) | VALUES.map(lambda value: json.dumps(value).encode())
 
 
-@settings(max_examples=60)
+@settings(max_examples=120)
 @given(st.lists(st.builds(frame, HEADERS, BODIES) | st.binary(max_size=12), max_size=3))
 def test_any_bytes_give_a_result_or_a_declared_error(jailed, parts):
     result = sent(jailed, b"".join(parts))

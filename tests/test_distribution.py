@@ -72,7 +72,7 @@ def test_the_client_imports_nothing_of_the_server():
 def test_the_stubs_match_the_proto(tmp_path, pytestconfig):
     subprocess.run([pytestconfig.rootpath / "scripts/stubs", tmp_path], check=True)
     generated = list(tmp_path.glob("callwarden/v1/*"))
-    assert len(generated) == 8
+    assert len(generated) == 4 * len(list(pytestconfig.rootpath.glob("proto/callwarden/v1/*.proto")))
     for path in generated:
         assert filecmp.cmp(
             path, pytestconfig.rootpath / "executor" / path.relative_to(tmp_path), shallow=False

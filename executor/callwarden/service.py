@@ -16,12 +16,10 @@ from callwarden.approvals.desk import Desk
 from callwarden.approvals.resumer import Resumer
 from callwarden.audit.committer import Committer
 from callwarden.budgets.breaker import Breaker
+from callwarden.core import Core
 from callwarden.data.locations import Locator
-from callwarden.fronts.grpc_approvals import Approvals
-from callwarden.fronts.grpc_door import Door
 from callwarden.fronts.grpc_server import GrpcServer
-from callwarden.fronts.grpc_tools import Tools
-from callwarden.fronts.http_front import HttpFront
+from callwarden.fronts.http_front import serving_http, status_routes
 from callwarden.identity.authenticator import Authenticator
 from callwarden.jails import proven_sandbox
 from callwarden.metrics import Metrics
@@ -95,17 +93,19 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             Release(store, authority, reloader),
             Metrics(),
         )
-        door = Door(Authenticator(store.reading, committer, settings.oidc), pipeline.metrics)
+        authenticator = Authenticator(store.reading, committer, settings.oidc)
         desk = Desk(store, committer, policy, reloader)
-        resumer = Resumer(store, door.authenticator, pipeline, desk)
+        core = Core(workspace, folder, opa, store, committer, policy, authenticator, pipeline, desk)
+        resumer = Resumer(store, authenticator, pipeline, desk)
         stack.push_async_callback(resumer.stop, 0)
-        upkeep = Upkeep(store, committer, policy, pipeline, resumer)
+        upkeep = Upkeep(core, resumer)
         await upkeep.tend()
 
-        http = HttpFront(upkeep.health, pipeline.metrics)
-        stack.push_async_callback(http.stop)
-        http_port = await http.start(http_host, http_port, settings.tls, workspace.root)
-        grpc = GrpcServer(Tools(door, pipeline, committer), Approvals(door, desk))
+        routes = status_routes(upkeep.health, pipeline.metrics)
+        http_port = await stack.enter_async_context(
+            serving_http(routes, http_host, http_port, settings.tls, workspace.root)
+        )
+        grpc = GrpcServer(core)
         await grpc.set_ready(upkeep.health()["ready"])
         grpc_port = await grpc.start(wanted.grpc, settings.tls, workspace.root)
 

@@ -5,23 +5,20 @@ import time
 from typing import Any
 
 from callwarden.approvals.resumer import Resumer
-from callwarden.audit.committer import Committer, NotRecorded
+from callwarden.audit.committer import NotRecorded
 from callwarden.audit.record import SERVICE_TENANT, Record
 from callwarden.budgets import usage
+from callwarden.core import Core
 from callwarden.pipeline import artifacts
-from callwarden.pipeline.pipeline import Pipeline
 from callwarden.pipeline.sweeps import sweep
-from callwarden.store.store import Store
-from callwarden_policy.opa.engine import Policy
 
 _TIDY_SECONDS = 600
 
 
 class Upkeep:
-    def __init__(
-        self, store: Store, committer: Committer, policy: Policy, pipeline: Pipeline, resumer: Resumer
-    ) -> None:
-        self._store, self._committer, self._policy = store, committer, policy
+    def __init__(self, core: Core, resumer: Resumer) -> None:
+        pipeline = core.pipeline
+        self._store, self._committer, self._policy = core.store, core.committer, core.policy
         self._pipeline, self._resumer = pipeline, resumer
         self._recorded_revision = ""
         self._tidied_at = time.monotonic()

@@ -6,7 +6,9 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from callwarden.core import Core
 from callwarden.fronts.grpc_approvals import Approvals
+from callwarden.fronts.grpc_door import Door
 from callwarden.fronts.grpc_tools import Tools
 from callwarden.v1 import approvals_pb2, approvals_pb2_grpc, tools_pb2, tools_pb2_grpc
 from callwarden.workspace.settings import Tls
@@ -27,11 +29,12 @@ _OPTIONS = (
 
 
 class GrpcServer:
-    def __init__(self, tools: Tools, approvals: Approvals) -> None:
+    def __init__(self, core: Core) -> None:
+        door = Door(core.authenticator, core.pipeline.metrics)
         self._server = grpc.aio.server(options=_OPTIONS)
         self._health = health.aio.HealthServicer()
-        tools_pb2_grpc.add_ToolServiceServicer_to_server(tools, self._server)
-        approvals_pb2_grpc.add_ApprovalServiceServicer_to_server(approvals, self._server)
+        tools_pb2_grpc.add_ToolServiceServicer_to_server(Tools(door, core), self._server)
+        approvals_pb2_grpc.add_ApprovalServiceServicer_to_server(Approvals(door, core.desk), self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
             (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), self._server

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import AsyncIterator
 
-from callwarden.audit.committer import Committer
 from callwarden.budgets.reports import report
+from callwarden.core import Core
 from callwarden.fronts import messages
 from callwarden.fronts.grpc_door import Context, Door
 from callwarden.pipeline.call import Request
-from callwarden.pipeline.pipeline import Pipeline
+from callwarden.pipeline.origin import NO_ORIGIN
 from callwarden.v1 import tools_pb2 as pb
 from callwarden.v1.tools_pb2_grpc import ToolServiceServicer
 from callwarden_policy.budgets import MAX_AMOUNT
@@ -17,16 +17,18 @@ _NAMES = ("tool", "idempotency_key", "run_id", "tool_call_id", "request_id")
 
 
 class Tools(ToolServiceServicer):
-    def __init__(self, door: Door, pipeline: Pipeline, committer: Committer) -> None:
-        self._door, self._pipeline, self._committer = door, pipeline, committer
+    def __init__(self, door: Door, core: Core) -> None:
+        self._door, self._pipeline, self._committer = door, core.pipeline, core.committer
 
     async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResponse:
         async with self._door.enter(context, request.end_user) as caller:
             names = {name: getattr(request, name) for name in _NAMES}
             messages.check_names(**names)
             budget = messages.budget(request.max_output_bytes)
+            origin = messages.origin(request.origin) if request.HasField("origin") else NO_ORIGIN
             result = await self._pipeline.call(
-                caller, Request(arguments=request.arguments_json, max_output_bytes=budget, **names)
+                caller,
+                Request(arguments=request.arguments_json, max_output_bytes=budget, origin=origin, **names),
             )
             return pb.CallResponse(result=messages.result(result, request.tool_call_id))
 

@@ -1,48 +1,74 @@
-"""The HTTP port: health and metrics."""
+"""The HTTP port: health, metrics, and the routes of the other fronts."""
 
-import ssl
-from collections.abc import Callable
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from aiohttp import web
-from prometheus_client.aiohttp import make_aiohttp_handler
+import uvicorn
+from prometheus_client.exposition import choose_encoder
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
 
 from callwarden.metrics import Metrics
 from callwarden.workspace.settings import Tls
 from callwarden_policy.errors import SetupError
 
 
-class HttpFront:
-    def __init__(self, health: Callable[[], dict[str, Any]], metrics: Metrics) -> None:
-        async def alive(_: web.Request) -> web.Response:
-            return web.json_response(health())
+def status_routes(health: Callable[[], dict[str, Any]], metrics: Metrics) -> list[BaseRoute]:
+    async def alive(_: Request) -> Response:
+        return JSONResponse(health())
 
-        async def ready(_: web.Request) -> web.Response:
-            state = health()
-            return web.json_response(state, status=200 if state["ready"] else 503)
+    async def ready(_: Request) -> Response:
+        state = health()
+        return JSONResponse(state, 200 if state["ready"] else 503)
 
-        async def scraped(request: web.Request) -> web.StreamResponse:
-            metrics.flush()
-            return await make_aiohttp_handler(metrics.registry)(request)
+    async def scraped(request: Request) -> Response:
+        metrics.flush()
+        encode, media_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(metrics.registry), headers={"content-type": media_type})
 
-        application = web.Application()
-        application.router.add_get("/healthz", alive)
-        application.router.add_get("/readyz", ready)
-        application.router.add_get("/metrics", scraped)
-        self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    return [Route("/healthz", alive), Route("/readyz", ready), Route("/metrics", scraped)]
 
-    async def start(self, host: str, port: int, tls: Tls | None, root: Path) -> int:
-        await self._runner.setup()
-        try:
-            context = None
-            if tls:
-                context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-                context.load_cert_chain(root / tls.certificate, root / tls.key)
-            await web.TCPSite(self._runner, host.strip("[]"), port, ssl_context=context).start()
-        except OSError as error:
-            raise SetupError(f"HTTP cannot listen on {host}:{port}: {error}") from error
-        return int(self._runner.addresses[0][1])
 
-    async def stop(self) -> None:
-        await self._runner.cleanup()
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The service decides when to stop."""
+        yield
+
+
+@contextlib.asynccontextmanager
+async def serving_http(
+    routes: Sequence[BaseRoute], host: str, port: int, tls: Tls | None, root: Path
+) -> AsyncIterator[int]:
+    """Gives the port. Calls have ended before the block does, so what is still open then is cut off."""
+    configuration = uvicorn.Config(
+        Starlette(routes=routes),
+        ssl_certfile=root / tls.certificate if tls else None,
+        ssl_keyfile=root / tls.key if tls else None,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=1,
+    )
+    try:
+        configuration.load()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host.strip("[]"), port), family=family)
+    except OSError as error:
+        raise SetupError(f"HTTP cannot listen on {host}:{port}: {error}") from error
+    server = _Server(configuration)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield listener.getsockname()[1]
+    finally:
+        server.should_exit = True
+        await serving

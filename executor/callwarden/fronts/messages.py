@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pydantic_core import to_json
 
 from callwarden.pipeline.call import MAX_INLINE_BYTES
+from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.result import Result
 from callwarden.registry.tool import Tool
 from callwarden.v1 import tools_pb2 as pb
@@ -32,6 +33,12 @@ def budget(max_output_bytes: int) -> int:
     return min(max_output_bytes or MAX_INLINE_BYTES, MAX_INLINE_BYTES)
 
 
+def origin(given: pb.Origin) -> Origin:
+    names = {field.name: value for field, value in given.ListFields()}
+    check_names(**names)
+    return Origin(**names)
+
+
 def result(ended: Result, tool_call_id: str = "") -> pb.Result:
     return pb.Result(
         call_id=ended.call_id,
@@ -51,6 +58,7 @@ def result(ended: Result, tool_call_id: str = "") -> pb.Result:
         cache_age_seconds=ended.cache_age,
         stdout=ended.stdout,
         stderr=ended.stderr,
+        repairs=map(fault, ended.repairs),
         artifacts=[pb.Artifact(**artifact) for artifact in ended.artifacts],
     )
 

@@ -64,6 +64,7 @@ class Authority:
                             "disabled", "An operator has disabled this tool. Do without it, or tell the user."
                         )
                     )
+                _check_stage(call)
                 _oblige(call, access.obligations)
                 call.access = access.obligations
                 return
@@ -127,6 +128,13 @@ class Authority:
             "time": now(),
         }
         return given | {"usage": call.history or NO_HISTORY} if self._policy.reads_usage else given
+
+
+def _check_stage(call: Call) -> None:
+    if (only := call.request.only) is not None and call.tool.name not in only:
+        advice = "Use one of those accepted." if only else "Answer without a tool."
+        message = f"{call.tool.name} may not be called at this step. {advice}"
+        raise Denied(Fault("tool_not_allowed", message, accepted=tuple(sorted(only)[:_NAMES_LISTED])))
 
 
 def _raise_denial(decision: Decision) -> None:

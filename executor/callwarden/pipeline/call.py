@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from callwarden.approvals.state import Vote
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
+from callwarden.pipeline.origin import NO_ORIGIN, Origin
 from callwarden.pipeline.result import Result
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
@@ -41,6 +42,9 @@ class Request:
     request_id: str = ""
     max_output_bytes: int = MAX_INLINE_BYTES
     dry_run: bool = False
+    origin: Origin = NO_ORIGIN
+    only: frozenset[str] | None = None
+    """The tools that the runtime allows at this stage of its task, if it narrows them."""
 
 
 class Call:
@@ -58,6 +62,7 @@ class Call:
         self.hidden_because: list[Fault] = []
         self.access = self.obligations = _NO_OBLIGATIONS
         self.sent: dict[str, Any] | None = None
+        self.repairs: tuple[Fault, ...] = ()
         self.validated: dict[str, Any] = {}
         self.arguments: dict[str, Any] = {}
         self.touched = NOTHING_TOUCHED
@@ -72,6 +77,7 @@ class Call:
         self.usage = Usage()
         self.rows_read = 0
         self.queries: list[dict[str, Any]] = []
+        self.egress: list[dict[str, Any]] = []
         self.artifacts: list[Artifact] = []
         self.output_summary: dict[str, Any] | None = None
         self.whole_output = b""

@@ -43,7 +43,9 @@ class Gate:
             self.throttle.leave(owners)
 
     async def _decide_and_commit(self, call: Call, lap: Callable[[str], None]) -> Overtaken | None:
-        call.result = Result(call.id, stdout=call.result.stdout, stderr=call.result.stderr)
+        call.result = Result(
+            call.id, repairs=call.repairs, stdout=call.result.stdout, stderr=call.result.stderr
+        )
         decision = await self._authority.decide(call)
         allowance = Allowance(
             account_of(call), call.catalogue.settings, decision.obligations, call.tool.declaration.labels

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from callwarden.audit.committer import NotRecorded
 from callwarden.identity.caller import Caller
@@ -20,7 +20,6 @@ from callwarden.pipeline.release import Release, Stopping
 from callwarden.pipeline.result import UNKNOWN, Result
 from callwarden.pipeline.runner import Runner
 from callwarden.registry.reloader import Reloader
-from callwarden.validation.parsing import parse_arguments
 from callwarden_policy.errors import CallError, Denied, Fault, Invalid
 from callwarden_policy.opa.client import PolicyError
 from callwarden_sandbox.limits import Stopped
@@ -54,6 +53,8 @@ class Pipeline:
     ledger: Ledger
     release: Release
     metrics: Metrics
+    observers: list[Callable[[Call], None]] = field(default_factory=list)
+    """Told of each call once it is on record. They must neither wait nor raise."""
 
     async def call(self, caller: Caller, request: Request) -> Result:
         return await self.run(Call(caller, request, self.reloader.catalogue))
@@ -87,6 +88,8 @@ class Pipeline:
                 )
             return call.result.end_with(error)
         lap("commit_outcome")
+        for observer in self.observers:
+            observer(call)
         return call.result
 
     async def _govern(self, call: Call, lap: Callable[[str], None]) -> None:
@@ -97,8 +100,9 @@ class Pipeline:
 
         # 2. Validate. An approved call comes with its final arguments.
         if not call.held:
-            call.sent = parse_arguments(call.request.arguments)
-            call.arguments = call.validated = call.tool.parameters.validate(call.sent, call.caller)
+            call.sent, repaired, call.repairs = call.tool.parameters.read(call.request.arguments)
+            call.result.repairs = call.repairs
+            call.arguments = call.validated = call.tool.parameters.validate(repaired, call.caller)
         lap("validate")
 
         # 3. A repeat returns the earlier call, before a business rule or a budget can object to it.

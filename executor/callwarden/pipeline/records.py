@@ -36,6 +36,8 @@ def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
         }
     details |= {
         "tool_call_id": call.request.tool_call_id or None,
+        "origin": call.request.origin.given or None,
+        "repairs": _text(sealer, call, call.repairs) or None,
         "hidden_because": call.hidden_because or None,
     }
     return _record(sealer, call, kind, status, details)
@@ -48,6 +50,7 @@ def outcome(sealer: Sealer, call: Call) -> Record:
         "output": summary
         and summary | {"digest": sealer.digest("output", call.caller.tenant, call.whole_output)},
         "usage": {name: round(value, 3) for name, value in vars(call.usage).items()},
+        "egress": _egress(sealer, call) or None,
         "attempts": call.attempts if call.attempts > 1 else None,
         "cache_age_seconds": call.result.cache_age,
         "artifacts": [artifact["id"] for artifact in call.result.artifacts] or None,
@@ -72,9 +75,19 @@ def _record(sealer: Sealer, call: Call, kind: str, status: str, details: dict[st
         "code": faults[0].code if faults else None,
         "revision": call.result.revision,
         "run_id": call.request.run_id,
+        "trace_id": call.request.origin.trace_id,
         "repeats": call.result.call_id if call.result.call_id != call.id else None,
     }
     return Record(call.caller.tenant, kind, facts, details)
+
+
+def _egress(sealer: Sealer, call: Call) -> list[dict[str, Any]]:
+    """The tool chose each host and path, and may have put a sensitive argument in them."""
+    chosen = ("path", "reason", "host")
+    return [
+        attempt | {name: _text(sealer, call, attempt[name]) for name in chosen if name in attempt}
+        for attempt in call.egress
+    ]
 
 
 def _redacted(sealer: Sealer, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Result:
     retryable: bool = False
     retry_after: float = 0
     arguments: dict[str, Any] | None = None
+    repairs: tuple[Fault, ...] = ()
     replayed: bool = False
     cache_age: float | None = None
     revision: str = ""

@@ -68,6 +68,7 @@ class CallRequest(_message.Message):
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     MAX_OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """At most 256 characters."""
     arguments_json: _builtins.str
@@ -85,6 +86,8 @@ class CallRequest(_message.Message):
     """Random, and the same only when a client sends one request again; that is then never a second effect.
     At most 256 characters.
     """
+    @_builtins.property
+    def origin(self) -> Global___Origin: ...
     def __init__(
         self,
         *,
@@ -96,14 +99,49 @@ class CallRequest(_message.Message):
         tool_call_id: _builtins.str = ...,
         max_output_bytes: _builtins.int = ...,
         request_id: _builtins.str = ...,
+        origin: Global___Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "end_user", b"end_user", "idempotency_key", b"idempotency_key", "max_output_bytes", b"max_output_bytes", "request_id", b"request_id", "run_id", b"run_id", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "end_user", b"end_user", "idempotency_key", b"idempotency_key", "max_output_bytes", b"max_output_bytes", "origin", b"origin", "request_id", b"request_id", "run_id", b"run_id", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CallRequest: _TypeAlias = CallRequest  # noqa: Y015
+
+@_typing.final
+class Origin(_message.Message):
+    """Where a call comes from, for traces and the audit. Each field has at most 256 characters."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
+    CONVERSATION_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    PROMPT_VERSION_FIELD_NUMBER: _builtins.int
+    traceparent: _builtins.str
+    """The W3C trace context of the caller's span."""
+    conversation_id: _builtins.str
+    agent: _builtins.str
+    model: _builtins.str
+    prompt_version: _builtins.str
+    def __init__(
+        self,
+        *,
+        traceparent: _builtins.str = ...,
+        conversation_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        model: _builtins.str = ...,
+        prompt_version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "conversation_id", b"conversation_id", "model", b"model", "prompt_version", b"prompt_version", "traceparent", b"traceparent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Origin: _TypeAlias = Origin  # noqa: Y015
 
 @_typing.final
 class CallResponse(_message.Message):
@@ -486,6 +524,7 @@ class Result(_message.Message):
     STDERR_FIELD_NUMBER: _builtins.int
     ARTIFACTS_FIELD_NUMBER: _builtins.int
     CACHE_AGE_SECONDS_FIELD_NUMBER: _builtins.int
+    REPAIRS_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     status: Global___Status.ValueType
     output_json: _builtins.str
@@ -507,6 +546,10 @@ class Result(_message.Message):
 
     @_builtins.property
     def artifacts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Artifact]: ...
+    @_builtins.property
+    def repairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fault]:
+        """What was repaired in the arguments before they were validated."""
+
     def __init__(
         self,
         *,
@@ -522,10 +565,11 @@ class Result(_message.Message):
         stderr: _builtins.str = ...,
         artifacts: _abc.Iterable[Global___Artifact] | None = ...,
         cache_age_seconds: _builtins.float | None = ...,
+        repairs: _abc.Iterable[Global___Fault] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cache_age_seconds", b"_cache_age_seconds", "cache_age_seconds", b"cache_age_seconds", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cache_age_seconds", b"_cache_age_seconds", "arguments_json", b"arguments_json", "artifacts", b"artifacts", "cache_age_seconds", b"cache_age_seconds", "call_id", b"call_id", "error", b"error", "output_json", b"output_json", "policy_revision", b"policy_revision", "replayed", b"replayed", "status", b"status", "stderr", b"stderr", "stdout", b"stdout", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cache_age_seconds", b"_cache_age_seconds", "arguments_json", b"arguments_json", "artifacts", b"artifacts", "cache_age_seconds", b"cache_age_seconds", "call_id", b"call_id", "error", b"error", "output_json", b"output_json", "policy_revision", b"policy_revision", "repairs", b"repairs", "replayed", b"replayed", "status", b"status", "stderr", b"stderr", "stdout", b"stdout", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cache_age_seconds: _TypeAlias = _typing.Literal["cache_age_seconds"]  # noqa: Y015
     _WhichOneofArgType__cache_age_seconds: _TypeAlias = _typing.Literal["_cache_age_seconds", b"_cache_age_seconds"]  # noqa: Y015

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from callwarden.identity.caller import Caller
+from callwarden.validation.parsing import parse_arguments
 from callwarden.validation.schema import Schema
 from callwarden.validation.shapes import holds_secret, types_of
 from callwarden_policy.errors import Denied, Fault, Invalid, did_you_mean, nearest
@@ -29,6 +30,11 @@ class Parameters:
         if bind:
             required = [name for name in document.get("required", ()) if name not in bind]
             self.shown = Schema(document | {"properties": self.unbound(self.known), "required": required})
+
+    def read(self, text: str) -> tuple[dict[str, Any], dict[str, Any], tuple[Fault, ...]]:
+        """The arguments as sent, as repaired, and the repairs."""
+        sent = parse_arguments(text)
+        return sent, sent, ()
 
     def validate(self, given: dict[str, Any], caller: Caller) -> dict[str, Any]:
         chosen = [name for name in self._bind if name in given]

@@ -1,0 +1,31 @@
+"""The running parts that fronts and background work are built on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from callwarden.approvals.desk import Desk
+from callwarden.audit.committer import Committer
+from callwarden.identity.authenticator import Authenticator
+from callwarden.pipeline.pipeline import Pipeline
+from callwarden.store.store import Store
+from callwarden.workspace.layout import Workspace
+from callwarden.workspace.settings import Settings
+from callwarden_policy.opa.engine import Policy
+
+
+@dataclass(frozen=True)
+class Core:
+    workspace: Workspace
+    folder: Path
+    """This process's own, and removed when it stops."""
+    opa: Path
+    store: Store
+    committer: Committer
+    policy: Policy
+    authenticator: Authenticator
+    pipeline: Pipeline
+    desk: Desk
+
+    @property
+    def settings(self) -> Settings:
+        return self.pipeline.reloader.catalogue.settings

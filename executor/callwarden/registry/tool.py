@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from callwarden.registry.declaration import Declaration
+from callwarden.registry.listing import Listing
 from callwarden.validation.parameters import Parameters
 from callwarden.validation.schema import Schema
 from callwarden.workspace.settings import Settings
@@ -82,6 +83,23 @@ class Definition:
     def output(self) -> Schema | None:
         return Schema(self.declaration.output) if self.declaration.output else None
 
+    @cached_property
+    def listing(self) -> Listing:
+        declared = self.declaration
+        return Listing(
+            declared.name,
+            declared.description,
+            self.parameters.shown.document,
+            declared.risk,
+            self.version,
+            declared.display_name,
+            declared.output,
+            declared.category,
+            declared.labels,
+            declared.idempotent,
+            bool(declared.egress),
+        )
+
 
 class Tool:
     def __init__(self, definition: Definition, settings: Settings) -> None:
@@ -90,7 +108,11 @@ class Tool:
         self.sources = sources = {name: settings.sources[name] for name in declared.sources}
         self.limits = lowest([declared.limits], settings.ceiling)
         self.name, self.version = declared.name, definition.version
-        self.action, self.parameters = definition.action, definition.parameters
+        self.action, self.parameters, self.listing = (
+            definition.action,
+            definition.parameters,
+            definition.listing,
+        )
         kind = (
             "sql"
             if isinstance(self.action, SqlAction)

@@ -8,6 +8,7 @@ from callwarden.client.errors import NotFound as NotFound
 from callwarden.client.errors import Overloaded as Overloaded
 from callwarden.client.errors import Unauthenticated as Unauthenticated
 from callwarden.client.errors import Unavailable as Unavailable
+from callwarden.client.origin import Origin as Origin
 from callwarden.client.results import Approval as Approval
 from callwarden.client.results import Artifact as Artifact
 from callwarden.client.results import Error as Error

@@ -6,7 +6,7 @@ import grpc
 
 from callwarden.client.connection import Connection
 from callwarden.client.errors import CallwardenError, translated
-from callwarden.client.exchanges import Arguments, CallOptions, Exchange, Rpc
+from callwarden.client.exchanges import Arguments, CallOptions, Exchange, Rpc, UsageOptions
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
 from callwarden.v1 import tools_pb2 as pb
 
@@ -54,10 +54,8 @@ class AsyncClient(Connection):
             )
         )
 
-    async def report_usage(
-        self, run_id: str, *, iterations: int = 0, tokens: int = 0, cost: float = 0
-    ) -> RunUsage:
-        return await self._do(self._exchanges.report_usage(run_id, iterations, tokens, cost))
+    async def report_usage(self, run_id: str, **options: Unpack[UsageOptions]) -> RunUsage:
+        return await self._do(self._exchanges.report_usage(run_id, options))
 
     async def list_approvals(self, call_id: str = "") -> list[Approval]:
         return await self._do(self._exchanges.list_approvals(call_id))

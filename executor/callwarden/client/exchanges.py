@@ -4,13 +4,14 @@ import json
 import random
 import secrets
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 import grpc
 from google.protobuf.message import Message
 
 from callwarden.client.errors import CallwardenError, Overloaded, Unavailable
+from callwarden.client.origin import OriginLike, origin_message
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
 from callwarden.v1 import approvals_pb2
 from callwarden.v1 import tools_pb2 as pb
@@ -28,6 +29,19 @@ class CallOptions(TypedDict, total=False):
     run_id: str | None
     tool_call_id: str | None
     max_output_bytes: int | None
+    origin: OriginLike
+    only: Iterable[str] | None
+
+
+class UsageOptions(TypedDict, total=False):
+    iterations: int
+    tokens: int
+    input_tokens: int
+    output_tokens: int
+    cost: float
+    model: str | None
+    outcome: str | None
+    origin: OriginLike
 
 
 class Rpc(NamedTuple):
@@ -47,7 +61,7 @@ class Exchanges(NamedTuple):
     def call(
         self, name: str, arguments: Arguments, timeout: float | None, options: CallOptions
     ) -> Exchange[Result]:
-        given: dict[str, Any] = {**options, "request_id": secrets.token_hex(16)}  # It makes a resend safe.
+        given = _fields(options) | {"request_id": secrets.token_hex(16)}  # It makes a resend safe.
         request = pb.CallRequest(tool=name, arguments_json=_text(arguments), end_user=self.end_user, **given)
         return Result.of((yield from self._retried("Call", request, timeout)).result)
 
@@ -76,11 +90,9 @@ class Exchanges(NamedTuple):
         )
         return json.loads((yield from self._retried("ReadArtifact", request)).page_json)
 
-    def report_usage(self, run_id: str, iterations: int, tokens: int, cost: float) -> Exchange[RunUsage]:
+    def report_usage(self, run_id: str, options: UsageOptions) -> Exchange[RunUsage]:
         """Never resent, since a report adds."""
-        request = pb.ReportUsageRequest(
-            run_id=run_id, end_user=self.end_user, iterations=iterations, tokens=tokens, cost=cost
-        )
+        request = pb.ReportUsageRequest(run_id=run_id, end_user=self.end_user, **_fields(options))
         return RunUsage.of((yield Rpc("ReportUsage", request)))
 
     def list_approvals(self, call_id: str) -> Exchange[list[Approval]]:
@@ -114,6 +126,15 @@ class Exchanges(NamedTuple):
                     raise
             yield pause
         return (yield Rpc(method, request, deadline and deadline - time.monotonic()))
+
+
+def _fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {**options, "origin": origin_message(options.get("origin"))}
+    return fields | {"only": _subset(options["only"])} if "only" in options else fields
+
+
+def _subset(names: Iterable[str] | None) -> pb.Subset | None:
+    return None if names is None else pb.Subset(names=[names] if isinstance(names, str) else names)
 
 
 def _text(arguments: Arguments) -> str:

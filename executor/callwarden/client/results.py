@@ -79,6 +79,7 @@ class Result:
     stderr: str = ""
     artifacts: list[Artifact] = field(default_factory=list)
     cache_age_seconds: float | None = None
+    repairs: list[Fault] = field(default_factory=list)
 
     @classmethod
     def of(cls, result: pb.Result) -> Self:
@@ -95,6 +96,7 @@ class Result:
             result.stderr,
             [Artifact(a.id, a.name, a.media_type, a.size, a.expires_at) for a in result.artifacts],
             result.cache_age_seconds if result.HasField("cache_age_seconds") else None,
+            Fault.list_of(result.repairs),
         )
 
 

@@ -6,7 +6,7 @@ import grpc
 
 from callwarden.client.connection import Connection
 from callwarden.client.errors import CallwardenError, translated
-from callwarden.client.exchanges import Arguments, CallOptions, Exchange, Rpc
+from callwarden.client.exchanges import Arguments, CallOptions, Exchange, Rpc, UsageOptions
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
 from callwarden.v1 import tools_pb2 as pb
 
@@ -56,9 +56,9 @@ class Client(Connection):
             for each in self._stream("DownloadArtifact", pb.DownloadArtifactRequest(artifact_id=artifact_id))
         )
 
-    def report_usage(self, run_id: str, *, iterations: int = 0, tokens: int = 0, cost: float = 0) -> RunUsage:
-        """Adds what was spent since the last report, and gives the run's totals."""
-        return self._do(self._exchanges.report_usage(run_id, iterations, tokens, cost))
+    def report_usage(self, run_id: str, **options: Unpack[UsageOptions]) -> RunUsage:
+        """Adds what was spent since the last report, and gives the run's totals. Give `outcome` when it ends."""
+        return self._do(self._exchanges.report_usage(run_id, options))
 
     def list_approvals(self, call_id: str = "") -> list[Approval]:
         """The held calls that this caller may approve, oldest first; or only the one named."""

@@ -1,9 +1,10 @@
 """ToolService."""
 
 import functools
+import re
 from collections.abc import AsyncIterator
 
-from callwarden.budgets.reports import report
+from callwarden.budgets.reports import Report, report
 from callwarden.core import Core
 from callwarden.fronts import messages
 from callwarden.fronts.grpc_door import Context, Door
@@ -14,6 +15,7 @@ from callwarden.v1.tools_pb2_grpc import ToolServiceServicer
 from callwarden_policy.budgets import MAX_AMOUNT
 
 _NAMES = ("tool", "idempotency_key", "run_id", "tool_call_id", "request_id")
+_REPORTED = ("run_id", "iterations", "tokens", "input_tokens", "output_tokens", "cost", "model", "outcome")
 
 
 class Tools(ToolServiceServicer):
@@ -26,10 +28,9 @@ class Tools(ToolServiceServicer):
             messages.check_names(**names)
             budget = messages.budget(request.max_output_bytes)
             origin = messages.origin(request.origin) if request.HasField("origin") else NO_ORIGIN
-            result = await self._pipeline.call(
-                caller,
-                Request(arguments=request.arguments_json, max_output_bytes=budget, origin=origin, **names),
-            )
+            asked = Request(arguments=request.arguments_json, max_output_bytes=budget, origin=origin, **names)
+            asked.only = messages.only(request, self._pipeline.reloader.catalogue)
+            result = await self._pipeline.call(caller, asked)
             return pb.CallResponse(result=messages.result(result, request.tool_call_id))
 
     async def Check(self, request: pb.CheckRequest, context: Context) -> pb.CheckResponse:
@@ -56,12 +57,15 @@ class Tools(ToolServiceServicer):
 
     async def ReportUsage(self, request: pb.ReportUsageRequest, context: Context) -> pb.ReportUsageResponse:
         async with self._door.enter(context, request.end_user) as caller:
-            messages.check_names(run_id=request.run_id)
-            spent = {"iterations": request.iterations, "tokens": request.tokens, "cost": request.cost}
-            if not all(0 <= amount <= MAX_AMOUNT for amount in spent.values()):
+            messages.check_names(run_id=request.run_id, model=request.model)
+            given = {name: getattr(request, name) for name in _REPORTED}
+            said = Report(origin=messages.origin(request.origin), **given)
+            if not all(0 <= amount <= MAX_AMOUNT for amount in said.spent.values()):
                 raise messages.Malformed(f"Amounts must be from 0 to {MAX_AMOUNT:g}.")
+            if not re.fullmatch(r"[a-z0-9_]{0,64}", said.outcome):
+                raise messages.Malformed("outcome must be at most 64 of a-z, 0-9 and _, such as answered.")
             hours = self._pipeline.reloader.catalogue.settings.usage_hours
-            totals = await report(self._committer, caller, request.run_id, hours, spent)
+            totals = await report(self._committer, caller, hours, said)
             counts = {name: round(totals[name]) for name in ("calls", "iterations", "tokens")}
             return pb.ReportUsageResponse(
                 **counts, **{name: totals[name] for name in ("cost", "cpu_seconds", "seconds", "labels")}

@@ -7,13 +7,15 @@ from pydantic_core import to_json
 from callwarden.pipeline.call import MAX_INLINE_BYTES
 from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.result import Result
+from callwarden.providers.names import original
+from callwarden.providers.rendering import shortened
+from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
 from callwarden.v1 import tools_pb2 as pb
 from callwarden_policy.errors import Fault
 
 _MAX_NAME = 256
 _MIN_OUTPUT_BYTES = 1000
-_MAX_ACCEPTED_BYTES = 4000
 _PAGE_BYTES = 2_000_000
 
 
@@ -37,6 +39,17 @@ def origin(given: pb.Origin) -> Origin:
     names = {field.name: value for field, value in given.ListFields()}
     check_names(**names)
     return Origin(**names)
+
+
+def only(
+    request: pb.CallRequest | pb.ExportToolsRequest | pb.RunTurnRequest, catalogue: Catalogue
+) -> frozenset[str] | None:
+    if not request.HasField("only"):
+        return None
+    for name in request.only.names:
+        check_names(only=name)
+    known = catalogue.tools
+    return frozenset(name if name in known else original(name, known) for name in request.only.names)
 
 
 def result(ended: Result, tool_call_id: str = "") -> pb.Result:
@@ -64,13 +77,11 @@ def result(ended: Result, tool_call_id: str = "") -> pb.Result:
 
 
 def fault(found: Fault) -> pb.Fault:
-    accepted = found.accepted
-    while len(to_json(accepted)) > _MAX_ACCEPTED_BYTES:
-        accepted = accepted[: len(accepted) // 2]
-    listed = to_json(accepted).decode() if accepted else ""
+    found = shortened(found)
+    listed = to_json(found.accepted).decode() if found.accepted else ""
     return pb.Fault(
         code=found.code,
-        message=found.message[:4000],
+        message=found.message,
         field=found.field,
         accepted_json=listed,
         nearest=found.nearest,
@@ -85,16 +96,21 @@ def page_of_tools(tools: Iterable[Tool], after: str) -> pb.ListToolsResponse:
         if size > _PAGE_BYTES:
             page.next_page_token = page.tools[-1].name
             break
-        declared = tool.declaration
-        size += page.tools.add(
-            name=tool.name,
-            display_name=declared.display_name or tool.name,
-            description=declared.description,
-            input_schema_json=to_json(tool.parameters.shown.document).decode(),
-            output_schema_json=to_json(declared.output).decode() if declared.output else "",
-            category=declared.category,
-            risk=declared.risk,
-            labels=declared.labels,
-            version=tool.version,
-        ).ByteSize()
+        page.tools.append(described(tool))
+        size += page.tools[-1].ByteSize()
     return page
+
+
+def described(tool: Tool) -> pb.Tool:
+    shown = tool.listing
+    return pb.Tool(
+        name=shown.name,
+        display_name=shown.display_name or shown.name,
+        description=shown.description,
+        input_schema_json=to_json(shown.input_schema).decode(),
+        output_schema_json=to_json(shown.output_schema).decode() if shown.output_schema else "",
+        category=shown.category,
+        risk=shown.risk,
+        labels=shown.labels,
+        version=shown.version,
+    )

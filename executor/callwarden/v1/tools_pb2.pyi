@@ -69,6 +69,7 @@ class CallRequest(_message.Message):
     MAX_OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    ONLY_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """At most 256 characters."""
     arguments_json: _builtins.str
@@ -88,6 +89,10 @@ class CallRequest(_message.Message):
     """
     @_builtins.property
     def origin(self) -> Global___Origin: ...
+    @_builtins.property
+    def only(self) -> Global___Subset:
+        """Any other tool is refused."""
+
     def __init__(
         self,
         *,
@@ -100,14 +105,39 @@ class CallRequest(_message.Message):
         max_output_bytes: _builtins.int = ...,
         request_id: _builtins.str = ...,
         origin: Global___Origin | None = ...,
+        only: Global___Subset | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["only", b"only", "origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "end_user", b"end_user", "idempotency_key", b"idempotency_key", "max_output_bytes", b"max_output_bytes", "origin", b"origin", "request_id", b"request_id", "run_id", b"run_id", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "end_user", b"end_user", "idempotency_key", b"idempotency_key", "max_output_bytes", b"max_output_bytes", "only", b"only", "origin", b"origin", "request_id", b"request_id", "run_id", b"run_id", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CallRequest: _TypeAlias = CallRequest  # noqa: Y015
+
+@_typing.final
+class Subset(_message.Message):
+    """The tools that the runtime allows at this stage of its task, by their own or their published names.
+    An empty list allows none. It never adds to what policy allows.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Subset: _TypeAlias = Subset  # noqa: Y015
 
 @_typing.final
 class Origin(_message.Message):
@@ -310,12 +340,28 @@ class ReportUsageRequest(_message.Message):
     ITERATIONS_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     end_user: _builtins.str
     iterations: _builtins.int
     tokens: _builtins.int
     cost: _builtins.float
     """In the currency that the budget uses."""
+    input_tokens: _builtins.int
+    """These two are added to `tokens`, so give either them or it."""
+    output_tokens: _builtins.int
+    model: _builtins.str
+    """At most 256 characters."""
+    outcome: _builtins.str
+    """How the run ended, in its last report: answered, budget_exceeded, failed or a word of the runtime's own.
+    At most 64 of a-z, 0-9 and _.
+    """
+    @_builtins.property
+    def origin(self) -> Global___Origin: ...
     def __init__(
         self,
         *,
@@ -324,10 +370,15 @@ class ReportUsageRequest(_message.Message):
         iterations: _builtins.int = ...,
         tokens: _builtins.int = ...,
         cost: _builtins.float = ...,
+        input_tokens: _builtins.int = ...,
+        output_tokens: _builtins.int = ...,
+        model: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        origin: Global___Origin | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "end_user", b"end_user", "iterations", b"iterations", "run_id", b"run_id", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "end_user", b"end_user", "input_tokens", b"input_tokens", "iterations", b"iterations", "model", b"model", "origin", b"origin", "outcome", b"outcome", "output_tokens", b"output_tokens", "run_id", b"run_id", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -416,6 +467,348 @@ class ListToolsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListToolsResponse: _TypeAlias = ListToolsResponse  # noqa: Y015
+
+@_typing.final
+class SearchToolsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
+    limit: _builtins.int
+    """At most 128; 0 means 5."""
+    end_user: _builtins.str
+    def __init__(
+        self,
+        *,
+        query: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        end_user: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "limit", b"limit", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchToolsRequest: _TypeAlias = SearchToolsRequest  # noqa: Y015
+
+@_typing.final
+class SearchToolsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOLS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tool]: ...
+    def __init__(
+        self,
+        *,
+        tools: _abc.Iterable[Global___Tool] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tools", b"tools"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchToolsResponse: _TypeAlias = SearchToolsResponse  # noqa: Y015
+
+@_typing.final
+class ExportToolsRequest(_message.Message):
+    """More tools than the provider takes in one request is INVALID_ARGUMENT: none is ever left out in silence."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FORMAT_FIELD_NUMBER: _builtins.int
+    STRICT_FIELD_NUMBER: _builtins.int
+    ONLY_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PAIR_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    format: _builtins.str
+    """openai, openai-responses, anthropic, gemini or mcp."""
+    strict: _builtins.bool
+    """Has the provider hold the model to the schema, for each tool where it can. The notes name the others."""
+    query: _builtins.str
+    """Gives just the tools that best fit this request."""
+    limit: _builtins.int
+    """With a query: at most 128; 0 means 5."""
+    pair: _builtins.bool
+    """Gives find_tools and call_tool in place of the whole list, or besides those of `only` or `query`."""
+    end_user: _builtins.str
+    page_token: _builtins.str
+    @_builtins.property
+    def only(self) -> Global___Subset: ...
+    def __init__(
+        self,
+        *,
+        format: _builtins.str = ...,
+        strict: _builtins.bool = ...,
+        only: Global___Subset | None = ...,
+        query: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        pair: _builtins.bool = ...,
+        end_user: _builtins.str = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["only", b"only"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "format", b"format", "limit", b"limit", "only", b"only", "page_token", b"page_token", "pair", b"pair", "query", b"query", "strict", b"strict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportToolsRequest: _TypeAlias = ExportToolsRequest  # noqa: Y015
+
+@_typing.final
+class ExportToolsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOLS_JSON_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    tools_json: _builtins.str
+    """A JSON array, to pass as `tools`. Only mcp and anthropic can have more pages, whose arrays are to be joined."""
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExportNote]: ...
+    def __init__(
+        self,
+        *,
+        tools_json: _builtins.str = ...,
+        notes: _abc.Iterable[Global___ExportNote] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "notes", b"notes", "tools_json", b"tools_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportToolsResponse: _TypeAlias = ExportToolsResponse  # noqa: Y015
+
+@_typing.final
+class ExportNote(_message.Message):
+    """How a definition differs from its tool. The service enforces the original schema all the same."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOL_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    tool: _builtins.str
+    code: _builtins.str
+    """not_strict, rule_in_description, schema_cut or description_cut."""
+    message: _builtins.str
+    def __init__(
+        self,
+        *,
+        tool: _builtins.str = ...,
+        code: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "tool", b"tool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportNote: _TypeAlias = ExportNote  # noqa: Y015
+
+@_typing.final
+class RunTurnRequest(_message.Message):
+    """A reply that is not in the format, or has more than 128 calls, is INVALID_ARGUMENT, and nothing runs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FORMAT_FIELD_NUMBER: _builtins.int
+    REPLY_JSON_FIELD_NUMBER: _builtins.int
+    TOOL_CHOICE_FIELD_NUMBER: _builtins.int
+    ONLY_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MAX_OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
+    format: _builtins.str
+    """As in ExportToolsRequest."""
+    reply_json: _builtins.str
+    """As the provider sent it: the whole response, or its message, or the list of its items or calls.
+    Only the whole response says whether the token limit cut it off.
+    """
+    tool_choice: _builtins.str
+    """auto (or empty), none, required, a tool's name, or the JSON that the provider was sent."""
+    run_id: _builtins.str
+    end_user: _builtins.str
+    request_id: _builtins.str
+    """As in CallRequest."""
+    max_output_bytes: _builtins.int
+    """For each call, as in CallRequest. The calls of a turn also share 1 MB equally."""
+    @_builtins.property
+    def only(self) -> Global___Subset: ...
+    @_builtins.property
+    def origin(self) -> Global___Origin: ...
+    def __init__(
+        self,
+        *,
+        format: _builtins.str = ...,
+        reply_json: _builtins.str = ...,
+        tool_choice: _builtins.str = ...,
+        only: Global___Subset | None = ...,
+        run_id: _builtins.str = ...,
+        end_user: _builtins.str = ...,
+        origin: Global___Origin | None = ...,
+        request_id: _builtins.str = ...,
+        max_output_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["only", b"only", "origin", b"origin"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "format", b"format", "max_output_bytes", b"max_output_bytes", "only", b"only", "origin", b"origin", "reply_json", b"reply_json", "request_id", b"request_id", "run_id", b"run_id", "tool_choice", b"tool_choice"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunTurnRequest: _TypeAlias = RunTurnRequest  # noqa: Y015
+
+@_typing.final
+class RunTurnResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TURN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def turn(self) -> Global___Turn: ...
+    def __init__(
+        self,
+        *,
+        turn: Global___Turn | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["turn", b"turn"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["turn", b"turn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunTurnResponse: _TypeAlias = RunTurnResponse  # noqa: Y015
+
+@_typing.final
+class AwaitTurnRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FORMAT_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    format: _builtins.str
+    wait_seconds: _builtins.float
+    """Waits up to this long, and at most 60, for all of them to end."""
+    end_user: _builtins.str
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___TurnCall]:
+        """The calls of the turn, as they were given."""
+
+    def __init__(
+        self,
+        *,
+        format: _builtins.str = ...,
+        calls: _abc.Iterable[Global___TurnCall] | None = ...,
+        wait_seconds: _builtins.float = ...,
+        end_user: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "end_user", b"end_user", "format", b"format", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AwaitTurnRequest: _TypeAlias = AwaitTurnRequest  # noqa: Y015
+
+@_typing.final
+class AwaitTurnResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TURN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def turn(self) -> Global___Turn: ...
+    def __init__(
+        self,
+        *,
+        turn: Global___Turn | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["turn", b"turn"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["turn", b"turn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AwaitTurnResponse: _TypeAlias = AwaitTurnResponse  # noqa: Y015
+
+@_typing.final
+class Turn(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGES_JSON_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
+    messages_json: _builtins.str
+    """A JSON array, to append to the conversation after the reply. Empty when the model has answered."""
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___TurnCall]:
+        """In the order of the reply."""
+
+    @_builtins.property
+    def fault(self) -> Global___Fault:
+        """Set when a reply without calls is no answer: tool_required, reply_cut_off or malformed_call.
+        The messages then tell the model so.
+        """
+
+    def __init__(
+        self,
+        *,
+        messages_json: _builtins.str = ...,
+        calls: _abc.Iterable[Global___TurnCall] | None = ...,
+        fault: Global___Fault | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "fault", b"fault", "messages_json", b"messages_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Turn: _TypeAlias = Turn  # noqa: Y015
+
+@_typing.final
+class TurnCall(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOL_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    tool: _builtins.str
+    """The tool's own name; or, if the caller has no such tool, what the model wrote."""
+    name: _builtins.str
+    """What the model wrote."""
+    text: _builtins.str
+    """The result as the model reads it in the messages."""
+    @_builtins.property
+    def result(self) -> Global___Result: ...
+    def __init__(
+        self,
+        *,
+        tool: _builtins.str = ...,
+        name: _builtins.str = ...,
+        result: Global___Result | None = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "result", b"result", "text", b"text", "tool", b"tool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TurnCall: _TypeAlias = TurnCall  # noqa: Y015
 
 @_typing.final
 class ReadArtifactRequest(_message.Message):

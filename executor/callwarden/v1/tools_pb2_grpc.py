@@ -73,6 +73,26 @@ class ToolServiceStub:
                 request_serializer=callwarden_dot_v1_dot_tools__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=callwarden_dot_v1_dot_tools__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
+        self.SearchTools = channel.unary_unary(
+                '/callwarden.v1.ToolService/SearchTools',
+                request_serializer=callwarden_dot_v1_dot_tools__pb2.SearchToolsRequest.SerializeToString,
+                response_deserializer=callwarden_dot_v1_dot_tools__pb2.SearchToolsResponse.FromString,
+                _registered_method=True)
+        self.ExportTools = channel.unary_unary(
+                '/callwarden.v1.ToolService/ExportTools',
+                request_serializer=callwarden_dot_v1_dot_tools__pb2.ExportToolsRequest.SerializeToString,
+                response_deserializer=callwarden_dot_v1_dot_tools__pb2.ExportToolsResponse.FromString,
+                _registered_method=True)
+        self.RunTurn = channel.unary_unary(
+                '/callwarden.v1.ToolService/RunTurn',
+                request_serializer=callwarden_dot_v1_dot_tools__pb2.RunTurnRequest.SerializeToString,
+                response_deserializer=callwarden_dot_v1_dot_tools__pb2.RunTurnResponse.FromString,
+                _registered_method=True)
+        self.AwaitTurn = channel.unary_unary(
+                '/callwarden.v1.ToolService/AwaitTurn',
+                request_serializer=callwarden_dot_v1_dot_tools__pb2.AwaitTurnRequest.SerializeToString,
+                response_deserializer=callwarden_dot_v1_dot_tools__pb2.AwaitTurnResponse.FromString,
+                _registered_method=True)
         self.ReadArtifact = channel.unary_unary(
                 '/callwarden.v1.ToolService/ReadArtifact',
                 request_serializer=callwarden_dot_v1_dot_tools__pb2.ReadArtifactRequest.SerializeToString,
@@ -139,6 +159,34 @@ class ToolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SearchTools(self, request, context):
+        """Gives the few of those tools that best fit a request, best first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportTools(self, request, context):
+        """Gives those tools as a model provider's `tools` parameter.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunTurn(self, request, context):
+        """Runs all the calls in a model's reply, in parallel, and gives the messages that answer them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AwaitTurn(self, request, context):
+        """Waits for the held calls of a turn, and gives the turn's messages again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadArtifact(self, request, context):
         """Gives one page of an output that was too large for its reply.
         """
@@ -185,6 +233,26 @@ def add_ToolServiceServicer_to_server(servicer, server):
                     servicer.ListTools,
                     request_deserializer=callwarden_dot_v1_dot_tools__pb2.ListToolsRequest.FromString,
                     response_serializer=callwarden_dot_v1_dot_tools__pb2.ListToolsResponse.SerializeToString,
+            ),
+            'SearchTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchTools,
+                    request_deserializer=callwarden_dot_v1_dot_tools__pb2.SearchToolsRequest.FromString,
+                    response_serializer=callwarden_dot_v1_dot_tools__pb2.SearchToolsResponse.SerializeToString,
+            ),
+            'ExportTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportTools,
+                    request_deserializer=callwarden_dot_v1_dot_tools__pb2.ExportToolsRequest.FromString,
+                    response_serializer=callwarden_dot_v1_dot_tools__pb2.ExportToolsResponse.SerializeToString,
+            ),
+            'RunTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.RunTurn,
+                    request_deserializer=callwarden_dot_v1_dot_tools__pb2.RunTurnRequest.FromString,
+                    response_serializer=callwarden_dot_v1_dot_tools__pb2.RunTurnResponse.SerializeToString,
+            ),
+            'AwaitTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.AwaitTurn,
+                    request_deserializer=callwarden_dot_v1_dot_tools__pb2.AwaitTurnRequest.FromString,
+                    response_serializer=callwarden_dot_v1_dot_tools__pb2.AwaitTurnResponse.SerializeToString,
             ),
             'ReadArtifact': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadArtifact,
@@ -368,6 +436,114 @@ class ToolService:
             '/callwarden.v1.ToolService/ListTools',
             callwarden_dot_v1_dot_tools__pb2.ListToolsRequest.SerializeToString,
             callwarden_dot_v1_dot_tools__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/callwarden.v1.ToolService/SearchTools',
+            callwarden_dot_v1_dot_tools__pb2.SearchToolsRequest.SerializeToString,
+            callwarden_dot_v1_dot_tools__pb2.SearchToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/callwarden.v1.ToolService/ExportTools',
+            callwarden_dot_v1_dot_tools__pb2.ExportToolsRequest.SerializeToString,
+            callwarden_dot_v1_dot_tools__pb2.ExportToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/callwarden.v1.ToolService/RunTurn',
+            callwarden_dot_v1_dot_tools__pb2.RunTurnRequest.SerializeToString,
+            callwarden_dot_v1_dot_tools__pb2.RunTurnResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AwaitTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/callwarden.v1.ToolService/AwaitTurn',
+            callwarden_dot_v1_dot_tools__pb2.AwaitTurnRequest.SerializeToString,
+            callwarden_dot_v1_dot_tools__pb2.AwaitTurnResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -54,6 +54,14 @@ class ToolServiceStub:
     """Adds what the runtime spent on a run, and gives the run's totals."""
     ListTools: _grpc.UnaryUnaryMultiCallable[_tools_pb2.ListToolsRequest, _tools_pb2.ListToolsResponse]
     """Lists the tools that policy lets the caller use, by name."""
+    SearchTools: _grpc.UnaryUnaryMultiCallable[_tools_pb2.SearchToolsRequest, _tools_pb2.SearchToolsResponse]
+    """Gives the few of those tools that best fit a request, best first."""
+    ExportTools: _grpc.UnaryUnaryMultiCallable[_tools_pb2.ExportToolsRequest, _tools_pb2.ExportToolsResponse]
+    """Gives those tools as a model provider's `tools` parameter."""
+    RunTurn: _grpc.UnaryUnaryMultiCallable[_tools_pb2.RunTurnRequest, _tools_pb2.RunTurnResponse]
+    """Runs all the calls in a model's reply, in parallel, and gives the messages that answer them."""
+    AwaitTurn: _grpc.UnaryUnaryMultiCallable[_tools_pb2.AwaitTurnRequest, _tools_pb2.AwaitTurnResponse]
+    """Waits for the held calls of a turn, and gives the turn's messages again."""
     ReadArtifact: _grpc.UnaryUnaryMultiCallable[_tools_pb2.ReadArtifactRequest, _tools_pb2.ReadArtifactResponse]
     """Gives one page of an output that was too large for its reply."""
     DownloadArtifact: _grpc.UnaryStreamMultiCallable[_tools_pb2.DownloadArtifactRequest, _tools_pb2.DownloadArtifactResponse]
@@ -85,6 +93,14 @@ class ToolServiceAsyncStub(ToolServiceStub):
     """Adds what the runtime spent on a run, and gives the run's totals."""
     ListTools: _aio.UnaryUnaryMultiCallable[_tools_pb2.ListToolsRequest, _tools_pb2.ListToolsResponse]  # type: ignore[assignment]
     """Lists the tools that policy lets the caller use, by name."""
+    SearchTools: _aio.UnaryUnaryMultiCallable[_tools_pb2.SearchToolsRequest, _tools_pb2.SearchToolsResponse]  # type: ignore[assignment]
+    """Gives the few of those tools that best fit a request, best first."""
+    ExportTools: _aio.UnaryUnaryMultiCallable[_tools_pb2.ExportToolsRequest, _tools_pb2.ExportToolsResponse]  # type: ignore[assignment]
+    """Gives those tools as a model provider's `tools` parameter."""
+    RunTurn: _aio.UnaryUnaryMultiCallable[_tools_pb2.RunTurnRequest, _tools_pb2.RunTurnResponse]  # type: ignore[assignment]
+    """Runs all the calls in a model's reply, in parallel, and gives the messages that answer them."""
+    AwaitTurn: _aio.UnaryUnaryMultiCallable[_tools_pb2.AwaitTurnRequest, _tools_pb2.AwaitTurnResponse]  # type: ignore[assignment]
+    """Waits for the held calls of a turn, and gives the turn's messages again."""
     ReadArtifact: _aio.UnaryUnaryMultiCallable[_tools_pb2.ReadArtifactRequest, _tools_pb2.ReadArtifactResponse]  # type: ignore[assignment]
     """Gives one page of an output that was too large for its reply."""
     DownloadArtifact: _aio.UnaryStreamMultiCallable[_tools_pb2.DownloadArtifactRequest, _tools_pb2.DownloadArtifactResponse]  # type: ignore[assignment]
@@ -149,6 +165,38 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_tools_pb2.ListToolsResponse, _abc.Awaitable[_tools_pb2.ListToolsResponse]]:
         """Lists the tools that policy lets the caller use, by name."""
+
+    @_abc_1.abstractmethod
+    def SearchTools(
+        self,
+        request: _tools_pb2.SearchToolsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tools_pb2.SearchToolsResponse, _abc.Awaitable[_tools_pb2.SearchToolsResponse]]:
+        """Gives the few of those tools that best fit a request, best first."""
+
+    @_abc_1.abstractmethod
+    def ExportTools(
+        self,
+        request: _tools_pb2.ExportToolsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tools_pb2.ExportToolsResponse, _abc.Awaitable[_tools_pb2.ExportToolsResponse]]:
+        """Gives those tools as a model provider's `tools` parameter."""
+
+    @_abc_1.abstractmethod
+    def RunTurn(
+        self,
+        request: _tools_pb2.RunTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tools_pb2.RunTurnResponse, _abc.Awaitable[_tools_pb2.RunTurnResponse]]:
+        """Runs all the calls in a model's reply, in parallel, and gives the messages that answer them."""
+
+    @_abc_1.abstractmethod
+    def AwaitTurn(
+        self,
+        request: _tools_pb2.AwaitTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tools_pb2.AwaitTurnResponse, _abc.Awaitable[_tools_pb2.AwaitTurnResponse]]:
+        """Waits for the held calls of a turn, and gives the turn's messages again."""
 
     @_abc_1.abstractmethod
     def ReadArtifact(

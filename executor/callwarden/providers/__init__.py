@@ -1,0 +1,1 @@
+"""Tools, calls and results in the shapes that model providers use."""

@@ -1,0 +1,1 @@
+"""Finds the few tools that fit a request."""

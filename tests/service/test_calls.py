@@ -81,6 +81,24 @@ def test_all_faults_come_at_once(client):
     assert faults["txet"].nearest == "text"
 
 
+def test_a_repaired_call_runs_and_says_what_was_repaired(service, client):
+    result = client.call("echo", {"text": "Hi", "times": "2", "case": None})
+    assert (result.status, result.output) == ("ok", {"text": "hihi", "times": 2})
+    assert {(each.code, each.field) for each in result.repairs} == {
+        ("decoded_string", "times"),
+        ("dropped_null", "case"),
+    }
+    details = service.audit(call_id=result.call_id)[0]["details"]
+    assert (details["sent"]["times"], details["arguments"]["times"], len(details["repairs"])) == ("2", 2, 2)
+
+
+def test_a_repaired_call_is_the_same_call_as_its_clean_spelling(client):
+    held = client.call("refund", "{'amount': '31',}")
+    assert (held.status, held.arguments) == ("pending_approval", {"amount": 31})
+    assert client.call("refund", {"amount": 31}).call_id == held.call_id
+    assert client.check("refund", {"amount": "-7"}).error.code == "business_rule"
+
+
 def test_a_misspelt_tool_gets_the_nearest_name(client):
     result = client.call("ecoh", {})
     assert (result.status, result.error.code, result.error.nearest) == ("invalid", "unknown_tool", "echo")

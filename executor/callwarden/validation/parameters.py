@@ -5,10 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from callwarden.identity.caller import Caller
-from callwarden.validation.parsing import parse_arguments
+from callwarden.validation.repair import repair
 from callwarden.validation.schema import Schema
 from callwarden.validation.shapes import holds_secret, types_of
+from callwarden.validation.spelling import read_arguments
 from callwarden_policy.errors import Denied, Fault, Invalid, did_you_mean, nearest
+
+
+class _Passed(dict[str, Any]):
+    """Arguments that `read` found valid, which saves `validate` from judging them again."""
 
 
 class Parameters:
@@ -33,15 +38,14 @@ class Parameters:
 
     def read(self, text: str) -> tuple[dict[str, Any], dict[str, Any], tuple[Fault, ...]]:
         """The arguments as sent, as repaired, and the repairs."""
-        sent = parse_arguments(text)
-        return sent, sent, ()
+        sent, respelt = read_arguments(text)
+        if self._bind.keys().isdisjoint(sent) and self.shown.is_valid(sent):
+            return sent, _Passed(sent), respelt
+        repaired, repairs = repair(self.shown, self.unbound(sent))
+        return sent, repaired | {name: sent[name] for name in self._bind if name in sent}, respelt + repairs
 
     def validate(self, given: dict[str, Any], caller: Caller) -> dict[str, Any]:
-        chosen = [name for name in self._bind if name in given]
-        faults = [
-            Fault("bound_field", f"{name} is set from who is calling. Leave it out.", name) for name in chosen
-        ]
-        if faults := faults + self.shown.faults(self.unbound(given)):
+        if not isinstance(given, _Passed) and (faults := self._faults(given)):
             raise Invalid(*faults)
         if self._bind:
             given = given | {name: self._identity(caller, name) for name in self._bind}
@@ -60,6 +64,12 @@ class Parameters:
             name: digest(value) if name in self.sensitive or name not in self.known else value
             for name, value in arguments.items()
         }
+
+    def _faults(self, given: dict[str, Any]) -> list[Fault]:
+        chosen = [name for name in self._bind if name in given]
+        return [
+            Fault("bound_field", f"{name} is set from who is calling. Leave it out.", name) for name in chosen
+        ] + self.shown.faults(self.unbound(given))
 
     def _identity(self, caller: Caller, name: str) -> Any:
         origin, _, attribute = self._bind[name].partition(".")

@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 from pydantic_core import to_json
 
 from callwarden.validation.faults import MASK, Path, faults_of
-from callwarden.validation.shapes import Shape, alternatives, types_of
+from callwarden.validation.shapes import Shape, alternatives, names_in, types_of
 from callwarden_policy.errors import Fault
 
 MAX_FAULTS = 50
 _FULLY_EXPLAINED_BYTES = 50_000
+_DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 
 
 class Schema:
@@ -25,28 +27,37 @@ class Schema:
             )
         except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError) as error:
             at = "/".join(map(str, getattr(error, "instance_path", ())))
+            is_older = "$schema" not in document and jsonschema_rs.meta.is_valid(document | _DRAFT_7)
+            hint = f'. If it is draft 7, add "$schema": "{_DRAFT_7["$schema"]}"' if at and is_older else ""
             raise ValueError(
-                f"this is not a valid JSON Schema{at and f' at {at}'}: {error.message}"
+                f"this is not a valid JSON Schema{at and f' at {at}'}: {error.message}{hint}"
             ) from None
+        self.is_valid = self._validator.is_valid
 
     def faults(self, value: Any) -> list[Fault]:
         if self._validator.is_valid(value):
             return []
-        faults = (fault for error in self._errors(value) for fault in faults_of(error, self.document))
+        errors = self.errors(value, every=len(to_json(value)) <= _FULLY_EXPLAINED_BYTES)
+        faults = (fault for error in errors for fault in faults_of(error, self.document))
         # A value of the wrong type also fails every other check of its field; one fault says it all.
         found = list(itertools.islice(faults, MAX_FAULTS))
         mistyped = {fault.field for fault in found if fault.code == "wrong_type"}
         return [fault for fault in found if fault.code == "wrong_type" or fault.field not in mistyped]
 
-    def _errors(self, value: Any) -> Iterable[jsonschema_rs.ValidationError]:
+    def errors(self, value: Any, *, every: bool) -> Iterable[jsonschema_rs.ValidationError]:
         """The validator builds every error before it gives one, which for a large value would stall other calls."""
-        if len(to_json(value)) <= _FULLY_EXPLAINED_BYTES:
+        if every:
             return self._validator.iter_errors(value)
         try:
             self._validator.validate(value)
         except jsonschema_rs.ValidationError as first:
             return [first]
         return []
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every property that is declared, at any depth."""
+        return names_in(self.document)
 
     def complete(self, valid: dict[str, Any]) -> dict[str, Any]:
         """Writes in the defaults, so that policy judges them too, and makes 5.0 a 5 where integers are due."""

@@ -35,6 +35,15 @@ def types_of(root: Shape, shape: Any) -> set[str]:
     return {name for types in stated for name in ([types] if isinstance(types, str) else types)}
 
 
+def names_in(part: Any) -> frozenset[str]:
+    if isinstance(part, list):
+        return frozenset().union(*map(names_in, part))
+    if not isinstance(part, dict):
+        return frozenset()
+    declared = part.get("properties")
+    return names_in(list(part.values())).union(declared if isinstance(declared, dict) else ())
+
+
 def holds_secret(root: Shape, shape: Any) -> bool:
     """Whether any part of the value is marked `writeOnly` or as a password, as pydantic's SecretStr is."""
     seen: set[int] = set()

@@ -14,7 +14,7 @@ from callwarden.addresses import DEFAULT_GRPC
 from callwarden.cli.common import json_option, print_json, print_rows
 
 if TYPE_CHECKING:
-    from callwarden.client import Client, Result
+    from callwarden.client import Client, Result, ToolInfo
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -119,9 +119,39 @@ def tools() -> None:
 @with_client
 def list_tools(client: "Client", as_json: bool) -> None:
     """List the tools that this key may use."""
-    rows = [dataclasses.asdict(tool) for tool in client.list_tools()]
+    _print_tools(client.list_tools(), as_json)
+
+
+@tools.command("search")
+@click.argument("query", nargs=-1, required=True)
+@click.option("--limit", type=click.IntRange(1, 50), default=5, show_default=True)
+@json_option
+@with_client
+def search_tools(client: "Client", query: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """List the tools that best fit a request, best first."""
+    _print_tools(client.search_tools(" ".join(query), limit), as_json)
+
+
+def _print_tools(found: list["ToolInfo"], as_json: bool) -> None:
+    rows = [dataclasses.asdict(tool) for tool in found]
     summaries = [row | {"description": row["description"].partition("\n")[0]} for row in rows]
     print_rows(rows if as_json else summaries, ("name", "risk", "description"), as_json)
+
+
+@tools.command("export")
+@click.argument("format", type=click.Choice(["openai", "openai-responses", "anthropic", "gemini", "mcp"]))
+@click.option("--strict", is_flag=True, help="Have the provider hold the model to the schemas.")
+@click.option("--only", multiple=True, help="Just this tool. May be repeated.")
+@click.option("--query", help="Just the tools that best fit this request.")
+@click.option("--limit", type=click.IntRange(1, 50), default=5, show_default=True, help="With --query.")
+@click.option("--pair", is_flag=True, help="find_tools and call_tool in place of the whole list.")
+@with_client
+def export_tools(client: "Client", format: Any, only: tuple[str, ...], **options: Any) -> None:
+    """Print the tools as a model provider's definitions. Notes on them go to standard error."""
+    definitions = client.tools_for(format, only=only or None, **options)
+    print_json(definitions)
+    for note in definitions.notes:
+        click.echo(f"{note.tool or format}: {note.message}", err=True)
 
 
 @click.command()

@@ -17,3 +17,7 @@ from callwarden.client.results import Result as Result
 from callwarden.client.results import RunUsage as RunUsage
 from callwarden.client.results import ToolInfo as ToolInfo
 from callwarden.client.sync_client import Client as Client
+from callwarden.client.turns import Definitions as Definitions
+from callwarden.client.turns import ExportNote as ExportNote
+from callwarden.client.turns import Turn as Turn
+from callwarden.client.turns import TurnCall as TurnCall

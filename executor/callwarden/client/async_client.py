@@ -6,8 +6,17 @@ import grpc
 
 from callwarden.client.connection import Connection
 from callwarden.client.errors import CallwardenError, translated
-from callwarden.client.exchanges import Arguments, CallOptions, Exchange, Rpc, UsageOptions
+from callwarden.client.exchanges import (
+    Arguments,
+    CallOptions,
+    Exchange,
+    ExportOptions,
+    Rpc,
+    TurnOptions,
+    UsageOptions,
+)
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
+from callwarden.client.turns import Definitions, Format, Turn
 from callwarden.v1 import tools_pb2 as pb
 
 
@@ -42,6 +51,24 @@ class AsyncClient(Connection):
 
     async def list_tools(self, *, timeout: float | None = None) -> list[ToolInfo]:
         return await self._do(self._exchanges.list_tools(timeout))
+
+    async def search_tools(
+        self, query: str, limit: int = 5, *, timeout: float | None = None
+    ) -> list[ToolInfo]:
+        return await self._do(self._exchanges.search_tools(query, limit, timeout))
+
+    async def tools_for(
+        self, format: Format, *, timeout: float | None = None, **options: Unpack[ExportOptions]
+    ) -> Definitions:
+        return await self._do(self._exchanges.tools_for(format, timeout, options))
+
+    async def run_turn(
+        self, format: Format, reply: Any, *, timeout: float | None = None, **options: Unpack[TurnOptions]
+    ) -> Turn:
+        return await self._do(self._exchanges.run_turn(format, reply, timeout, options))
+
+    async def wait_turn(self, turn: Turn, timeout: float | None = None) -> Turn:
+        return await self._do(self._exchanges.wait_turn(turn, timeout))
 
     async def read_artifact(self, artifact_id: str, offset: int = 0, *, max_output_bytes: int = 0) -> Any:
         return await self._do(self._exchanges.read_artifact(artifact_id, offset, max_output_bytes))

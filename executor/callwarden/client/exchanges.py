@@ -4,7 +4,7 @@ import json
 import random
 import secrets
 import time
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 import grpc
@@ -13,12 +13,12 @@ from google.protobuf.message import Message
 from callwarden.client.errors import CallwardenError, Overloaded, Unavailable
 from callwarden.client.origin import OriginLike, origin_message
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
+from callwarden.client.turns import UNFINISHED, Definitions, Turn, as_text
 from callwarden.v1 import approvals_pb2
 from callwarden.v1 import tools_pb2 as pb
 
 type Arguments = Mapping[str, Any] | str | None
 
-_UNFINISHED = ("running", "pending_approval")
 _WAIT_SECONDS = 30.0
 _FIRST_PAUSE_SECONDS = 0.1
 _MAX_REQUEST_BYTES = 4_000_000
@@ -31,6 +31,23 @@ class CallOptions(TypedDict, total=False):
     max_output_bytes: int | None
     origin: OriginLike
     only: Iterable[str] | None
+
+
+class ExportOptions(TypedDict, total=False):
+    strict: bool
+    only: Iterable[str] | None
+    query: str | None
+    limit: int
+    pair: bool
+
+
+class TurnOptions(TypedDict, total=False):
+    tool_choice: Any
+    only: Iterable[str] | None
+    run_id: str | None
+    origin: OriginLike
+    max_output_bytes: int | None
+    request_id: str | None
 
 
 class UsageOptions(TypedDict, total=False):
@@ -61,7 +78,9 @@ class Exchanges(NamedTuple):
     def call(
         self, name: str, arguments: Arguments, timeout: float | None, options: CallOptions
     ) -> Exchange[Result]:
-        given = _fields(options) | {"request_id": secrets.token_hex(16)}  # It makes a resend safe.
+        given: dict[str, Any] = _fields(options) | {
+            "request_id": secrets.token_hex(16)
+        }  # It makes a resend safe.
         request = pb.CallRequest(tool=name, arguments_json=_text(arguments), end_user=self.end_user, **given)
         return Result.of((yield from self._retried("Call", request, timeout)).result)
 
@@ -72,13 +91,45 @@ class Exchanges(NamedTuple):
         return Result.of((yield from self._retried("Check", request, timeout)).result)
 
     def wait(self, call_id: str, timeout: float | None) -> Exchange[Result]:
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while True:
-            seconds = min(max(deadline - time.monotonic(), 0), _WAIT_SECONDS)
+        for seconds in _waits(timeout):
             request = pb.GetCallRequest(call_id=call_id, end_user=self.end_user, wait_seconds=seconds)
             result = Result.of((yield from self._retried("GetCall", request)).result)
-            if result.status not in _UNFINISHED or time.monotonic() >= deadline:
-                return result
+            if result.status not in UNFINISHED:
+                break
+        return result
+
+    def tools_for(self, format: str, timeout: float | None, options: ExportOptions) -> Exchange[Definitions]:
+        given: dict[str, Any] = {**options, "only": _subset(options.get("only"))}
+        request = pb.ExportToolsRequest(format=format, end_user=self.end_user, **given)
+        return Definitions.of((yield from self._pages("ExportTools", request, timeout)))
+
+    def run_turn(
+        self, format: str, reply: Any, timeout: float | None, options: TurnOptions
+    ) -> Exchange[Turn]:
+        given = _fields(options)
+        given["tool_choice"] = as_text(options.get("tool_choice") or "")
+        given["request_id"] = options.get("request_id") or secrets.token_hex(16)
+        text = _sendable(
+            as_text(reply), "The reply is too large: the service takes 4 MB. Give only its calls."
+        )
+        request = pb.RunTurnRequest(format=format, reply_json=text, end_user=self.end_user, **given)
+        return Turn.of(format, (yield from self._retried("RunTurn", request, timeout)).turn)
+
+    def wait_turn(self, turn: Turn, timeout: float | None) -> Exchange[Turn]:
+        for seconds in _waits(timeout):
+            if not turn.pending:
+                break
+            request = pb.AwaitTurnRequest(
+                format=turn.format, calls=turn.wire.calls, wait_seconds=seconds, end_user=self.end_user
+            )
+            turn = Turn.of(turn.format, (yield from self._retried("AwaitTurn", request)).turn)
+        return turn
+
+    def search_tools(self, query: str, limit: int, timeout: float | None) -> Exchange[list[ToolInfo]]:
+        request = pb.SearchToolsRequest(query=query, limit=limit, end_user=self.end_user)
+        return [
+            ToolInfo.of(tool) for tool in (yield from self._retried("SearchTools", request, timeout)).tools
+        ]
 
     def list_tools(self, timeout: float | None) -> Exchange[list[ToolInfo]]:
         pages = yield from self._pages("ListTools", pb.ListToolsRequest(end_user=self.end_user), timeout)
@@ -139,9 +190,20 @@ def _subset(names: Iterable[str] | None) -> pb.Subset | None:
 
 def _text(arguments: Arguments) -> str:
     text = arguments if isinstance(arguments, str) else json.dumps(dict(arguments or {}), ensure_ascii=False)
+    return _sendable(text, "The arguments are too large: the service takes 1 MB.")
+
+
+def _sendable(text: str, too_large: str) -> str:
     encoded = text.encode(errors="backslashreplace")  # Half a surrogate pair becomes its JSON escape.
     if len(encoded) > _MAX_REQUEST_BYTES:  # gRPC would report it as overload.
-        raise CallwardenError(
-            "The arguments are too large: the service takes 1 MB.", grpc.StatusCode.INVALID_ARGUMENT
-        )
+        raise CallwardenError(too_large, grpc.StatusCode.INVALID_ARGUMENT)
     return encoded.decode()
+
+
+def _waits(timeout: float | None) -> Iterator[float]:
+    """How long each request may wait. There is always one."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while True:
+        yield min(max(deadline - time.monotonic(), 0), _WAIT_SECONDS)
+        if time.monotonic() >= deadline:
+            return

@@ -111,6 +111,7 @@ class ToolInfo:
     risk: str
     labels: list[str]
     version: str
+    published_name: str = ""
 
     @classmethod
     def of(cls, tool: pb.Tool) -> Self:
@@ -124,6 +125,7 @@ class ToolInfo:
             tool.risk,
             list(tool.labels),
             tool.version,
+            tool.published_name,
         )
 
 

@@ -6,8 +6,17 @@ import grpc
 
 from callwarden.client.connection import Connection
 from callwarden.client.errors import CallwardenError, translated
-from callwarden.client.exchanges import Arguments, CallOptions, Exchange, Rpc, UsageOptions
+from callwarden.client.exchanges import (
+    Arguments,
+    CallOptions,
+    Exchange,
+    ExportOptions,
+    Rpc,
+    TurnOptions,
+    UsageOptions,
+)
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
+from callwarden.client.turns import Definitions, Format, Turn
 from callwarden.v1 import tools_pb2 as pb
 
 
@@ -45,6 +54,26 @@ class Client(Connection):
 
     def list_tools(self, *, timeout: float | None = None) -> list[ToolInfo]:
         return self._do(self._exchanges.list_tools(timeout))
+
+    def search_tools(self, query: str, limit: int = 5, *, timeout: float | None = None) -> list[ToolInfo]:
+        """The tools that best fit a request, best first."""
+        return self._do(self._exchanges.search_tools(query, limit, timeout))
+
+    def tools_for(
+        self, format: Format, *, timeout: float | None = None, **options: Unpack[ExportOptions]
+    ) -> Definitions:
+        """The caller's tools, ready to pass to a provider as `tools`."""
+        return self._do(self._exchanges.tools_for(format, timeout, options))
+
+    def run_turn(
+        self, format: Format, reply: Any, *, timeout: float | None = None, **options: Unpack[TurnOptions]
+    ) -> Turn:
+        """Runs the calls in a model's reply, in parallel. `reply` is the SDK's own object, a dict or JSON text."""
+        return self._do(self._exchanges.run_turn(format, reply, timeout, options))
+
+    def wait_turn(self, turn: Turn, timeout: float | None = None) -> Turn:
+        """The same turn once its held calls have ended, or as it stands when the time is up."""
+        return self._do(self._exchanges.wait_turn(turn, timeout))
 
     def read_artifact(self, artifact_id: str, offset: int = 0, *, max_output_bytes: int = 0) -> Any:
         """One page, which has `next_offset` unless it is the last."""

@@ -8,6 +8,7 @@ from callwarden.budgets.reports import Report, report
 from callwarden.core import Core
 from callwarden.fronts import messages
 from callwarden.fronts.grpc_door import Context, Door
+from callwarden.fronts.grpc_turns import Turns
 from callwarden.pipeline.call import Request
 from callwarden.pipeline.origin import NO_ORIGIN
 from callwarden.v1 import tools_pb2 as pb
@@ -18,9 +19,10 @@ _NAMES = ("tool", "idempotency_key", "run_id", "tool_call_id", "request_id")
 _REPORTED = ("run_id", "iterations", "tokens", "input_tokens", "output_tokens", "cost", "model", "outcome")
 
 
-class Tools(ToolServiceServicer):
+class Tools(Turns, ToolServiceServicer):
     def __init__(self, door: Door, core: Core) -> None:
-        self._door, self._pipeline, self._committer = door, core.pipeline, core.committer
+        super().__init__(door, core)
+        self._committer = core.committer
 
     async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResponse:
         async with self._door.enter(context, request.end_user) as caller:

@@ -1,14 +1,16 @@
 """Between the pipeline's values and the proto's messages."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 from pydantic_core import to_json
 
 from callwarden.pipeline.call import MAX_INLINE_BYTES
 from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.result import Result
-from callwarden.providers.names import original
+from callwarden.providers.names import original, published
 from callwarden.providers.rendering import shortened
+from callwarden.providers.replies import Unusable
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
 from callwarden.v1 import tools_pb2 as pb
@@ -21,6 +23,14 @@ _PAGE_BYTES = 2_000_000
 
 class Malformed(Exception):
     pass
+
+
+@contextlib.contextmanager
+def usable() -> Iterator[None]:
+    try:
+        yield
+    except Unusable as error:
+        raise Malformed(str(error)) from None
 
 
 def check_names(**fields: str) -> None:
@@ -113,4 +123,5 @@ def described(tool: Tool) -> pb.Tool:
         risk=shown.risk,
         labels=shown.labels,
         version=shown.version,
+        published_name=published(shown.name),
     )

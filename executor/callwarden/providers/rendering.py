@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from callwarden.pipeline.result import Result
 from callwarden_policy.errors import Fault
 
-MAX_ERROR_BYTES = 16_000
+MAX_ERROR_BYTES = 24_000
 _MAX_MESSAGE = 4000
 _MAX_ACCEPTED_BYTES = 4000
 _REPLAYED = "This is the result of an identical earlier call. The tool did not run again."
@@ -29,22 +29,31 @@ def model_text(result: Result) -> str:
     return output.decode(errors="replace")
 
 
-def shortened(fault: Fault) -> Fault:
+def shortened(fault: Fault, room: int = MAX_ERROR_BYTES) -> Fault:
+    """Within about `room` bytes of JSON."""
     accepted = fault.accepted
-    while len(to_json(accepted)) > _MAX_ACCEPTED_BYTES:
+    while len(to_json(accepted)) > min(room // 4, _MAX_ACCEPTED_BYTES) and accepted:
         accepted = accepted[: len(accepted) // 2]
+    message, field = _cut(fault.message[:_MAX_MESSAGE], room // 2), _cut(fault.field, room // 8)
     return Fault(
-        fault.code, fault.message[:_MAX_MESSAGE], fault.field[:_MAX_MESSAGE], accepted, fault.nearest
+        fault.code, message, field, accepted, fault.nearest if len(fault.nearest) < room // 8 else ""
     )
 
 
 def leading(faults: tuple[Fault, ...], room: int) -> Iterator[Fault]:
     """The first fault, and as many of the next as fit in `room` bytes."""
-    for index, fault in enumerate(map(shortened, faults)):
-        room -= len(to_json(fault))
-        if index and room < 0:
+    left = room
+    for index, fault in enumerate(shortened(each, room) for each in faults):
+        left -= len(to_json(fault))
+        if index and left < 0:
             return
         yield fault
+
+
+def _cut(text: str, room: int) -> str:
+    while text and (size := len(to_json(text))) > room:
+        text = text[: len(text) * room // size]
+    return text
 
 
 def _error(result: Result) -> dict[str, Any]:

@@ -477,7 +477,7 @@ class SearchToolsRequest(_message.Message):
     END_USER_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     limit: _builtins.int
-    """At most 128; 0 means 5."""
+    """At most 50; 0 means 5."""
     end_user: _builtins.str
     def __init__(
         self,
@@ -535,7 +535,7 @@ class ExportToolsRequest(_message.Message):
     query: _builtins.str
     """Gives just the tools that best fit this request."""
     limit: _builtins.int
-    """With a query: at most 128; 0 means 5."""
+    """With a query: at most 50; 0 means 5."""
     pair: _builtins.bool
     """Gives find_tools and call_tool in place of the whole list, or besides those of `only` or `query`."""
     end_user: _builtins.str
@@ -570,7 +570,7 @@ class ExportToolsResponse(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     tools_json: _builtins.str
-    """A JSON array, to pass as `tools`. Only mcp and anthropic can have more pages, whose arrays are to be joined."""
+    """A JSON array, to pass as `tools`. Join the arrays of all pages."""
     next_page_token: _builtins.str
     """Empty on the last page."""
     @_builtins.property
@@ -601,7 +601,7 @@ class ExportNote(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     code: _builtins.str
-    """not_strict, rule_in_description, schema_cut or description_cut."""
+    """not_strict, rule_in_description, schema_cut, long_description, or unknown_tool for a name in `only`."""
     message: _builtins.str
     def __init__(
         self,
@@ -646,7 +646,7 @@ class RunTurnRequest(_message.Message):
     request_id: _builtins.str
     """As in CallRequest."""
     max_output_bytes: _builtins.int
-    """For each call, as in CallRequest. The calls of a turn also share 1 MB equally."""
+    """For each call, as in CallRequest, but 0 means 100 kB. The calls of a turn also share 640 kB equally."""
     @_builtins.property
     def only(self) -> Global___Subset: ...
     @_builtins.property
@@ -782,14 +782,14 @@ Global___Turn: _TypeAlias = Turn  # noqa: Y015
 class TurnCall(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    TOOL_FIELD_NUMBER: _builtins.int
+    ID_JSON_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
-    tool: _builtins.str
-    """The tool's own name; or, if the caller has no such tool, what the model wrote."""
+    id_json: _builtins.str
+    """The provider's id for the call as JSON, or empty if it gave none."""
     name: _builtins.str
-    """What the model wrote."""
+    """The tool, as the model wrote it."""
     text: _builtins.str
     """The result as the model reads it in the messages."""
     @_builtins.property
@@ -797,14 +797,14 @@ class TurnCall(_message.Message):
     def __init__(
         self,
         *,
-        tool: _builtins.str = ...,
+        id_json: _builtins.str = ...,
         name: _builtins.str = ...,
         result: Global___Result | None = ...,
         text: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "result", b"result", "text", b"text", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id_json", b"id_json", "name", b"name", "result", b"result", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1079,6 +1079,7 @@ class Tool(_message.Message):
     RISK_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    PUBLISHED_NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     display_name: _builtins.str
     description: _builtins.str
@@ -1091,6 +1092,8 @@ class Tool(_message.Message):
     """read, low, high or critical."""
     version: _builtins.str
     """Changes with the tool's code or declaration."""
+    published_name: _builtins.str
+    """The name in exported definitions. It is `name`, unless a provider would refuse that."""
     @_builtins.property
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -1105,10 +1108,11 @@ class Tool(_message.Message):
         risk: _builtins.str = ...,
         labels: _abc.Iterable[_builtins.str] | None = ...,
         version: _builtins.str = ...,
+        published_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "description", b"description", "display_name", b"display_name", "input_schema_json", b"input_schema_json", "labels", b"labels", "name", b"name", "output_schema_json", b"output_schema_json", "risk", b"risk", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "description", b"description", "display_name", b"display_name", "input_schema_json", b"input_schema_json", "labels", b"labels", "name", b"name", "output_schema_json", b"output_schema_json", "published_name", b"published_name", "risk", b"risk", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

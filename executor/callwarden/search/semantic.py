@@ -1,0 +1,72 @@
+"""Compares a request with tools by meaning: as a whole, by its most telling token, and word by word."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from callwarden.registry.listing import Listing
+from callwarden.search.encoder import Encoder, Vectors, unit
+from callwarden.search.lexical import ends
+from callwarden.search.words import UNSPACED, keywords, split, texts_of
+
+_WHOLE, _TOKEN, _WORDS, _LEXICAL = 1.0, 0.55, 0.9, 0.08
+_NAME_WEIGHT = 0.7
+_SHORTLIST = 60
+_MAX_WORDS = 48
+_MAX_CHARACTERS = 1200
+
+
+class Meaning(NamedTuple):
+    vector: Vectors
+    words: dict[str, Vectors]
+
+
+def meaning_of(tool: Listing, encoder: Encoder, embed: Callable[[str], Vectors]) -> Meaning:
+    name, description, parameters, choices, details = map(encoder.readable, texts_of(tool))
+    name = " ".join(split(name))
+    body = f"{description[:_MAX_CHARACTERS]} {' '.join(split(parameters))} {choices[:300]}".strip()
+    # Apart, so that a long description does not drown the name, nor a brand name the description.
+    vector = embed(f"{name}: {body} {details[:400]}") + embed(body or name) + _NAME_WEIGHT * embed(name)
+    return Meaning(unit(vector), {word: embed(word) for word in _words(f"{name} {description}")[:_MAX_WORDS]})
+
+
+def _words(text: str) -> list[str]:
+    return [word for word in dict.fromkeys(keywords(text)) if len(word) > 1 and not word.isdigit()]
+
+
+def blend(
+    encoder: Encoder, query: str, tools: Mapping[int, Meaning], lexical: Mapping[int, float]
+) -> Mapping[int, float]:
+    """The scores of the likeliest tools."""
+    text = encoder.readable(query)
+    if not tools or not (words := ends(_words(text), _MAX_WORDS)):
+        return lexical
+    numbers, meanings = list(tools), list(tools.values())
+    tokens = encoder.tokens(text if len(text) <= _MAX_CHARACTERS else "".join(ends([*text], _MAX_CHARACTERS)))
+    whole = unit(tokens.mean(axis=0))
+    gist = whole if UNSPACED.search(text) else encoder.vector(" ".join(words))
+    asked = np.vstack([(whole + gist) / 2, unit(tokens[1:-1])])
+    # Not a matrix product, for which BLAS would start threads that spin on every core.
+    likeness = np.einsum("td,qd->tq", np.array([each.vector for each in meanings]), asked)
+    by_meaning = _WHOLE * likeness[:, 0] + _TOKEN * likeness[:, 1:].max(axis=1)
+    by_spelling = _LEXICAL * np.log1p([lexical.get(number, 0) for number in numbers])
+    trust = (len(words) / len(ends(_words(query), _MAX_WORDS))) ** 2  # Less, if it could read only a part.
+    shortlist = np.argsort(-(trust * by_meaning + by_spelling), kind="stable")[:_SHORTLIST]
+
+    vectors = np.array([encoder.vector(word) for word in words])
+    weights = _rarities(words, meanings) * np.maximum(vectors @ whole, 0.02)
+    scores = {}
+    for at in shortlist:
+        own = np.array(list(meanings[at].words.values()) or [meanings[at].vector])
+        by_words = np.average(np.einsum("qd,wd->qw", vectors, own).max(axis=1), weights=weights)
+        scores[numbers[at]] = float(trust * (by_meaning[at] + _WORDS * by_words) + by_spelling[at])
+    return scores
+
+
+def _rarities(words: Sequence[str], meanings: Sequence[Meaning]) -> Vectors:
+    asked = set(words)
+    users = Counter(word for each in meanings for word in asked.intersection(each.words))
+    return np.array([math.log(1 + len(meanings) / (1 + users[word])) for word in words], dtype=np.float32)

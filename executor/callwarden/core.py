@@ -7,6 +7,7 @@ from callwarden.approvals.desk import Desk
 from callwarden.audit.committer import Committer
 from callwarden.identity.authenticator import Authenticator
 from callwarden.pipeline.pipeline import Pipeline
+from callwarden.search.finder import Finder
 from callwarden.store.store import Store
 from callwarden.workspace.layout import Workspace
 from callwarden.workspace.settings import Settings
@@ -25,6 +26,10 @@ class Core:
     authenticator: Authenticator
     pipeline: Pipeline
     desk: Desk
+
+    @property
+    def finder(self) -> Finder:
+        return self.pipeline.finder
 
     @property
     def settings(self) -> Settings:

@@ -34,6 +34,7 @@ from callwarden.pipeline.queries import Queries
 from callwarden.pipeline.release import Release
 from callwarden.pipeline.runner import Runner
 from callwarden.registry.reloader import Reloader
+from callwarden.search.finder import Finder
 from callwarden.store.store import Store
 from callwarden.upkeep import Upkeep
 from callwarden.workspace.layout import Workspace
@@ -82,6 +83,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
 
         authority, ledger = Authority(policy, store.reading), Ledger(store, committer)
         runner = Runner(sandbox, Queries(sandbox, locator, authority))
+        finder = await stack.enter_async_context(contextlib.aclosing(Finder(workspace, reloader, authority)))
         pipeline = Pipeline(
             reloader,
             Admission(settings.concurrency),
@@ -92,6 +94,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             ledger,
             Release(store, authority, reloader),
             Metrics(),
+            finder,
         )
         authenticator = Authenticator(store.reading, committer, settings.oidc)
         desk = Desk(store, committer, policy, reloader)

@@ -24,6 +24,7 @@ _NO_SOURCE = Access(
     hidden=(Reason(code="no_source", message="The caller may use no free-form SQL tool."),),
     obligations=Obligations(),
 )
+_DISABLED = Fault("disabled", "An operator has disabled this tool. Do without it, or tell the user.")
 _NEAR_MISS = 0.75
 _NAMES_LISTED = 50
 
@@ -59,12 +60,8 @@ class Authority:
             call.found, call.hidden_because = tool, [reason.fault() for reason in access.hidden]
             if not access.hidden:
                 if tool.name in disabled:
-                    raise Denied(
-                        Fault(
-                            "disabled", "An operator has disabled this tool. Do without it, or tell the user."
-                        )
-                    )
-                _check_stage(call)
+                    raise Denied(_DISABLED)
+                check_stage(call)
                 _oblige(call, access.obligations)
                 call.access = access.obligations
                 return
@@ -74,6 +71,10 @@ class Authority:
         message = f"No tool named {call.request.tool!r} is available to you.{advice}"
         fault = Fault("unknown_tool", message, accepted=tuple(names[:_NAMES_LISTED]), nearest=close)
         raise Invalid(fault) if close else Denied(fault)
+
+    def check_enabled(self, call: Call) -> None:
+        if call.request.tool in disabled_tools(self._connection, call.caller):
+            raise Denied(_DISABLED)
 
     async def decide(self, call: Call) -> Decision:
         call.policy_input = self._input(call, call.touched)
@@ -130,7 +131,7 @@ class Authority:
         return given | {"usage": call.history or NO_HISTORY} if self._policy.reads_usage else given
 
 
-def _check_stage(call: Call) -> None:
+def check_stage(call: Call) -> None:
     if (only := call.request.only) is not None and call.tool.name not in only:
         advice = "Use one of those accepted." if only else "Answer without a tool."
         message = f"{call.tool.name} may not be called at this step. {advice}"

@@ -20,6 +20,8 @@ from callwarden.pipeline.release import Release, Stopping
 from callwarden.pipeline.result import UNKNOWN, Result
 from callwarden.pipeline.runner import Runner
 from callwarden.registry.reloader import Reloader
+from callwarden.search import pair
+from callwarden.search.finder import Finder
 from callwarden_policy.errors import CallError, Denied, Fault, Invalid
 from callwarden_policy.opa.client import PolicyError
 from callwarden_sandbox.limits import Stopped
@@ -53,6 +55,7 @@ class Pipeline:
     ledger: Ledger
     release: Release
     metrics: Metrics
+    finder: Finder
     observers: list[Callable[[Call], None]] = field(default_factory=list)
     """Told of each call once it is on record. They must neither wait nor raise."""
 
@@ -93,6 +96,9 @@ class Pipeline:
         return call.result
 
     async def _govern(self, call: Call, lap: Callable[[str], None]) -> None:
+        if call.request.tool in pair.NAMES and await pair.answers(call, self.authority, self.finder):
+            return
+
         # 1. May use? comes before any message that could reveal a schema.
         await self.authority.find(call)
         if call.held and call.held["tool_version"] != call.tool.version:
@@ -100,8 +106,8 @@ class Pipeline:
 
         # 2. Validate. An approved call comes with its final arguments.
         if not call.held:
-            call.sent, repaired, call.repairs = call.tool.parameters.read(call.request.arguments)
-            call.result.repairs = call.repairs
+            call.sent, repaired, repairs = call.tool.parameters.read(call.request.arguments)
+            call.result.repairs = call.repairs = call.repairs + repairs
             call.arguments = call.validated = call.tool.parameters.validate(repaired, call.caller)
         lap("validate")
 

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, field_validator, model_validator
 
 from callwarden.addresses import is_loopback
+from callwarden.search.settings import Search
 from callwarden.workspace.yaml_file import Strict
 from callwarden_policy.budgets import Budgets, Stated, lowest
 from callwarden_policy.data_rules import Parent
@@ -143,6 +144,7 @@ class Settings(Strict):
     venv_by_file: dict[str, Path] = Field(default_factory=dict)
     ceiling: Limits = CEILING
     budgets: Budgets = Budgets()
+    search: Search = Search()
     usage_hours: Annotated[int, Field(ge=1, le=720)] = 24
     approval_hours: _Hours = 24
     result_hours: _Hours = 24

@@ -10,6 +10,7 @@ from callwarden.budgets.usage import NO_HISTORY
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.call import Call
+from callwarden.providers.names import original, published
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
 from callwarden.store.database import Connection
@@ -55,7 +56,8 @@ class Authority:
     async def find(self, call: Call) -> None:
         """A tool that the caller may not use gets the same answer as one that does not exist."""
         disabled = disabled_tools(self._connection, call.caller)
-        if tool := call.catalogue.tools.get(call.request.tool):
+        asked, known = call.request.tool, call.catalogue.tools
+        if tool := known.get(original(asked, known) if call.request.published else asked):
             [access] = await self._access(call.caller, call.catalogue, [tool])
             call.found, call.hidden_because = tool, [reason.fault() for reason in access.hidden]
             if not access.hidden:
@@ -65,7 +67,7 @@ class Authority:
                 _oblige(call, access.obligations)
                 call.access = access.obligations
                 return
-        names = [tool.name for tool in await self.offered(call.caller, call.catalogue)]
+        names = [_shown(call, tool.name) for tool in await self.offered(call.caller, call.catalogue)]
         close = nearest(call.request.tool, names, _NEAR_MISS)
         advice = did_you_mean(close) or " Use one that is listed."
         message = f"No tool named {call.request.tool!r} is available to you.{advice}"
@@ -134,8 +136,13 @@ class Authority:
 def check_stage(call: Call) -> None:
     if (only := call.request.only) is not None and call.tool.name not in only:
         advice = "Use one of those accepted." if only else "Answer without a tool."
-        message = f"{call.tool.name} may not be called at this step. {advice}"
-        raise Denied(Fault("tool_not_allowed", message, accepted=tuple(sorted(only)[:_NAMES_LISTED])))
+        message = f"{_shown(call, call.tool.name)} may not be called at this step. {advice}"
+        accepted = tuple(_shown(call, name) for name in sorted(only)[:_NAMES_LISTED])
+        raise Denied(Fault("tool_not_allowed", message, accepted=accepted))
+
+
+def _shown(call: Call, name: str) -> str:
+    return published(name) if call.request.published else name
 
 
 def _raise_denial(decision: Decision) -> None:

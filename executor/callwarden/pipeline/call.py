@@ -18,7 +18,7 @@ from callwarden.pipeline.result import Result
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
 from callwarden.store.database import Row
-from callwarden_policy.errors import Fault
+from callwarden_policy.errors import CallError, Fault
 from callwarden_policy.opa.answers import Decision, Obligations
 from callwarden_sandbox.jail.usage import Usage
 from callwarden_sandbox.limits import DEFAULT_LIMITS
@@ -45,6 +45,10 @@ class Request:
     origin: Origin = NO_ORIGIN
     only: frozenset[str] | None = None
     """The tools that the runtime allows at this stage of its task, if it narrows them."""
+    published: bool = False
+    """The model knows tools by their published names, so `tool` may be one, and errors use them."""
+    refusal: CallError | None = None
+    """The front's own reason not to run the call, which is recorded like any other."""
 
 
 class Call:

@@ -96,6 +96,8 @@ class Pipeline:
         return call.result
 
     async def _govern(self, call: Call, lap: Callable[[str], None]) -> None:
+        if call.request.refusal:
+            raise call.request.refusal
         if call.request.tool in pair.NAMES and await pair.answers(call, self.authority, self.finder):
             return
 

@@ -109,7 +109,7 @@ class Model(ThreadingHTTPServer):
         self.will()
 
     def will(self, *steps):
-        """A step is a text, a list of Calls, a whole response, an HTTP status, or a function of the request giving one."""
+        """A step is a text, a list of Calls, a response, an HTTP status, or a function of the request."""
         self.steps, self.requests, self.headers = list(steps), [], []
         return self
 

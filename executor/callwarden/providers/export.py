@@ -104,11 +104,11 @@ def _within_allowance(format: Format, listings: Sequence[Listing], strict: bool)
     dialect, used = format.strict_dialect if strict else None, Counter[str]()
     for listing in listings:
         each = definition(format, listing, bool(dialect))
-        if dialect and dialect.per_request and each.counts:
-            if reason := excess(used + each.counts, dialect.per_request):
+        if dialect and dialect.per_request and (counts := each.counts):
+            if reason := excess(used + counts, dialect.per_request):
                 each = _not_strict(format, listing, f"the request would have {reason}")
             else:
-                used += each.counts
+                used += counts
         yield each
 
 

@@ -56,13 +56,13 @@ class Fitted:
         if self._dialect.strict:
             shape = _of_one_type(shape)
         rules = list(shape.pop(RULES, ()))
-        if keyword := next((each for each in ("anyOf", "oneOf") if each in shape), None):
-            cases = [case for case in shape.pop(keyword) if case is not False] or [False]
+        if choice := next((each for each in ("anyOf", "oneOf") if each in shape), None):
+            cases = [case for case in shape.pop(choice) if case is not False] or [False]
             shared = {name: shape.pop(name) for name in list(shape) if name not in ANNOTATIONS}
             fitted = self._choice([{"allOf": [case, shared]} for case in cases], path, level)
         else:
             fitted = self._single(shape, rules, path, level)
-        told = []
+        told: list[str] = []
         for keyword, value in shape.items():
             if self._dialect.keeps(keyword, value):
                 fitted[keyword] = value

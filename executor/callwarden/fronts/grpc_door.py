@@ -1,4 +1,4 @@
-"""What every RPC starts with: a caller, and the one table from errors to gRPC statuses."""
+"""What every request starts with: a caller, and the one table from errors to gRPC statuses."""
 
 import contextlib
 import sqlite3
@@ -33,6 +33,11 @@ _STATUSES: dict[type[Exception], grpc.StatusCode] = {
     NotRecorded: grpc.StatusCode.UNAVAILABLE,
     sqlite3.Error: grpc.StatusCode.UNAVAILABLE,
 }
+REFUSALS = tuple(_STATUSES)
+
+
+def credential_of(context: Context) -> str:
+    return str(dict(context.invocation_metadata() or ()).get("authorization", ""))
 
 
 @dataclass
@@ -41,15 +46,21 @@ class Door:
     metrics: Metrics
 
     async def caller(self, context: Context, end_user: str) -> Caller:
+        return await self.authenticate(credential_of(context), end_user)
+
+    async def authenticate(self, authorization: str, end_user: str) -> Caller:
         messages.check_names(end_user=end_user)
-        credential = dict(context.invocation_metadata() or ()).get("authorization", "")
-        return await self.authenticator.authenticate(str(credential), end_user)
+        return await self.authenticator.authenticate(authorization, end_user)
+
+    def rejected(self, error: Exception) -> grpc.StatusCode:
+        """Counts one of REFUSALS. Other fronts translate its status."""
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        self.metrics.rejected.labels(status.name).inc()
+        return status
 
     @contextlib.asynccontextmanager
     async def enter(self, context: Context, end_user: str = "") -> AsyncIterator[Caller]:
         try:
             yield await self.caller(context, end_user)
-        except tuple(_STATUSES) as error:
-            status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-            self.metrics.rejected.labels(status.name).inc()
-            await context.abort(status, str(error))
+        except REFUSALS as error:
+            await context.abort(self.rejected(error), str(error))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,15 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from callwarden.metrics import Metrics
 from callwarden.workspace.settings import Tls
 from callwarden_policy.errors import SetupError
+
+_IDLE_SECONDS = (
+    75  # Longer than clients and proxies keep a connection, so that none is closed under a request.
+)
 
 
 def status_routes(health: Callable[[], dict[str, Any]], metrics: Metrics) -> list[BaseRoute]:
@@ -35,6 +41,19 @@ def status_routes(health: Callable[[], dict[str, Any]], metrics: Metrics) -> lis
     return [Route("/healthz", alive), Route("/readyz", ready), Route("/metrics", scraped)]
 
 
+def has_client_certificate(request: Request) -> bool:
+    """The port asks for one when `tls.client_ca` is set, but probes and scrapers may come without."""
+    return bool(request.state.has_client_certificate)
+
+
+class _Connection(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state = self.app_state | {
+            "has_client_certificate": bool(transport.get_extra_info("peercert"))
+        }
+
+
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -47,10 +66,15 @@ async def serving_http(
     routes: Sequence[BaseRoute], host: str, port: int, tls: Tls | None, root: Path
 ) -> AsyncIterator[int]:
     """Gives the port. Calls have ended before the block does, so what is still open then is cut off."""
+    client_ca = str(root / tls.client_ca) if tls and tls.client_ca else None
     configuration = uvicorn.Config(
         Starlette(routes=routes),
         ssl_certfile=root / tls.certificate if tls else None,
         ssl_keyfile=root / tls.key if tls else None,
+        ssl_ca_certs=client_ca,
+        ssl_cert_reqs=ssl.CERT_OPTIONAL if client_ca else ssl.CERT_NONE,
+        http=_Connection,
+        timeout_keep_alive=_IDLE_SECONDS,
         ws="none",
         lifespan="off",
         log_config=None,

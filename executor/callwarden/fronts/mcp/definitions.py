@@ -55,7 +55,7 @@ def _cached(tool: Listing) -> tuple[dict[str, Any], bool]:
 
 def _input(schema: dict[str, Any]) -> dict[str, Any]:
     """Clients refuse a whole list for one parameter whose schema is `true` or `false`."""
-    properties = {
+    properties: dict[str, Any] = {
         name: ({} if shape else {"not": {}}) if isinstance(shape, bool) else shape
         for name, shape in schema.get("properties", {}).items()
     }

@@ -23,6 +23,7 @@ from callwarden.fronts.http_front import serving_http, status_routes
 from callwarden.identity.authenticator import Authenticator
 from callwarden.jails import proven_sandbox
 from callwarden.metrics import Metrics
+from callwarden.outside.egress import Egress
 from callwarden.pipeline.admission import Admission
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.cache import Cache
@@ -57,7 +58,7 @@ class Addresses(NamedTuple):
 async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addresses]:
     """Serves until the block ends. Port 0 takes a free one."""
     settings = workspace.settings()
-    (grpc_host, _), (http_host, http_port) = (_checked(address, settings) for address in wanted)
+    (grpc_host, grpc_port), (http_host, http_port) = (_checked(address, settings) for address in wanted)
     async with contextlib.AsyncExitStack() as stack:
         store = stack.enter_context(contextlib.closing(Store(workspace.state, "node")))
         folder = workspace.state / f"{store.writer}.run"
@@ -67,6 +68,9 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         committer = await stack.enter_async_context(contextlib.aclosing(Committer(store)))
         sandbox = await stack.enter_async_context(proven_sandbox(folder))
         locator = await stack.enter_async_context(contextlib.aclosing(Locator(workspace, sandbox)))
+
+        egress = await stack.enter_async_context(contextlib.aclosing(Egress(workspace.root, settings)))
+        egress.close_own(grpc_port, http_port)
 
         opa = await programs.opa()
         policy: Policy = ManagedPolicy(opa, folder)
@@ -82,7 +86,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             log.error("Not ready, and every call is refused: %s", policy.outage)
 
         authority, ledger = Authority(policy, store.reading), Ledger(store, committer)
-        runner = Runner(sandbox, Queries(sandbox, locator, authority))
+        runner = Runner(sandbox, Queries(sandbox, locator, authority), egress)
         finder = await stack.enter_async_context(contextlib.aclosing(Finder(workspace, reloader, authority)))
         pipeline = Pipeline(
             reloader,
@@ -111,6 +115,8 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         grpc = GrpcServer(core)
         await grpc.set_ready(upkeep.health()["ready"])
         grpc_port = await grpc.start(wanted.grpc, settings.tls, workspace.root)
+
+        egress.close_own(grpc_port, http_port)
 
         async def tend() -> None:
             while True:

@@ -21,6 +21,8 @@ decision := {
 		"masks": rules.masks,
 		"budgets": rules.budgets,
 		"charges": rules.charges,
+		"egress_only": rules.egress_only,
+		"read_egress": rules.read_egress,
 	},
 }
 

@@ -25,9 +25,12 @@ class Limits(BaseModel):
     scratch_mb: _Count = 128
     spill_mb: _Count = 4096
     output_mb: _Count = 16
+    # A tool's version is a digest of its declaration, which these must not change until they are used.
+    requests: _Count = Field(200, exclude_if=lambda count: count == 200)
+    egress_mb: _Count = Field(64, exclude_if=lambda count: count == 64)
 
     def stated(self) -> dict[str, float]:
-        return self.model_dump(exclude_unset=True)
+        return {name: value for name, value in self if name in self.model_fields_set}
 
 
 def lowest(stated: Sequence[Limits], ceiling: Limits) -> Limits:
@@ -57,6 +60,7 @@ _ADVICE = {
     "process_limit": "The call started more than its {processes} processes and threads. Ask for less at once.",
     "scratch_limit": "The call filled its {scratch_mb} MB of scratch space. Ask for less data in one call.",
     "spill_limit": "The query filled its {spill_mb} MB of disk. Filter before joining or sorting.",
+    "egress_limit": "The call passed its {requests} outside requests or their {egress_mb} MB. Ask for less.",
     "output_limit": "The call wrote more than its {output_mb} MB of output. Ask for a smaller result.",
 }
 LIMIT_CODES = frozenset(_ADVICE)

@@ -22,6 +22,8 @@ from callwarden_sandbox.limits import exceeded
 
 ATTEMPTS = 3
 _FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 2.5
+"""A longer wait is the caller's to make."""
 _ALREADY_WAITED = ("source_busy",)
 
 
@@ -109,10 +111,16 @@ class Execution:
                 return await self.runner.run(call)
             except Failed as error:
                 pause = _FIRST_PAUSE_SECONDS * 3 ** (call.attempts - 1) * random.uniform(0.5, 1.5)
+                pause = max(pause, error.retry_after)
                 left = end - time.monotonic() - pause
                 safe = not call.has_side_effects or call.tool.declaration.idempotent
                 passing = (error.retryable or error.code == "tool_died") and error.code not in _ALREADY_WAITED
-                if not (safe and passing and call.attempts < ATTEMPTS and left > pause):
+                if not (
+                    safe
+                    and passing
+                    and call.attempts < ATTEMPTS
+                    and min(left, _LONGEST_PAUSE_SECONDS) > pause
+                ):
                     raise exceeded("time_limit", limits) if error.code == "time_limit" else error from None
             await asyncio.sleep(pause)
             call.limits, call.rows_read, call.artifacts = (

@@ -1,33 +1,28 @@
 """Takes a call into the jail: to prepare it, and to run it."""
 
 import functools
-from typing import Annotated, Any
+import hashlib
 
-from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
 from callwarden.data.reader import Table
-from callwarden.pipeline.artifacts import Artifact
+from callwarden.outside import hindsight
+from callwarden.outside.egress import Egress
 from callwarden.pipeline.call import Call
-from callwarden.pipeline.queries import Queries, ToolQuery
-from callwarden.registry.tool import SqlAction, Step
+from callwarden.pipeline.host import Host
+from callwarden.pipeline.queries import Queries
+from callwarden.registry.tool import HttpAction, SqlAction, Step
 from callwarden.validation.parsing import parse_arguments
-from callwarden_policy.errors import Failed, Fault, Invalid
+from callwarden_policy.errors import CallError, Failed, Fault, Invalid
+from callwarden_sandbox.egress import proxy
 from callwarden_sandbox.jail.pool import Sandbox
 from callwarden_sandbox.jail.worker import Job
-from callwarden_sandbox.limits import MB, exceeded
-
-MAX_FILES = 100
-
-
-class _File(BaseModel):
-    name: Annotated[str, Field(pattern=r"^[^/\\\x00-\x1f.][^/\\\x00-\x1f]{0,199}$")]
-    media_type: Annotated[str, Field(pattern=r"^[\w.+-]{1,100}/[\w.+-]{1,100}$")]
+from callwarden_sandbox.limits import MB
 
 
 class Runner:
-    def __init__(self, sandbox: Sandbox, queries: Queries) -> None:
-        self._sandbox, self._queries = sandbox, queries
+    def __init__(self, sandbox: Sandbox, queries: Queries, egress: Egress) -> None:
+        self._sandbox, self._queries, self._egress = sandbox, queries, egress
 
     async def apply_rules(self, call: Call, step: Step) -> None:
         """Validators may rewrite the arguments here. What they give must pass the schema as well."""
@@ -46,9 +41,13 @@ class Runner:
             await self._queries.prepare(call, call.tool.action)
 
     async def run(self, call: Call) -> bytes | Table:
-        if isinstance(call.tool.action, SqlAction):
-            return await self._queries.run(call, call.tool.action)
-        return await self._step(call, call.tool.action)
+        match action := call.tool.action:
+            case Step():
+                return await self._step(call, action)
+            case SqlAction():
+                return await self._queries.run(call, action)
+            case HttpAction():
+                return await self._http(call, action)
 
     async def _step(self, call: Call, step: Step) -> bytes:
         await self._queries.wait_for_sources(call)
@@ -58,30 +57,42 @@ class Runner:
             **call.caller.facts,
         }
         request = {**step.request, "call": about, "max_bytes": call.limits.output_mb * MB}
-        job = Job(
-            request, to_json(call.arguments), call.limits, functools.partial(self._answer, call), call.usage
-        )
+        host = Host(call, self._queries, self._egress)
+        job = Job(request, to_json(call.arguments), call.limits, host.answer, call.usage)
+        if step.code.proxy:
+            job.serve = functools.partial(proxy.serve, host.passage(), self._sandbox.certificates)
         try:
             return await self._sandbox.run(step.code.image(call.caller.tenant), job)
-        finally:
-            call.started = job.started and call.committed
-            call.result.stdout += job.stdout
-            call.result.stderr += job.stderr
-
-    async def _answer(self, call: Call, request: dict[str, Any], body: bytes) -> bytes:
-        try:
-            if request["ask"] == "query":
-                return await self._queries.for_tool(call, ToolQuery.model_validate(request))
-            file = _File.model_validate(request)
-        except ValidationError as error:
-            fields = ", ".join(str(each["loc"][0]) for each in error.errors())
-            raise Failed(
-                Fault("tool_error", f"The tool gave ctx.{request['ask']} a malformed {fields}.")
+        except CallError as error:
+            raise hindsight.explained(
+                error, host.opened, job.stderr, has_side_effects=call.has_side_effects
             ) from None
-        if not call.committed:
-            raise Failed(Fault("tool_error", "A business rule cannot save files."))
-        saved = sum(artifact.size for artifact in call.artifacts)
-        if len(call.artifacts) >= MAX_FILES or saved + len(body) > call.limits.output_mb * MB:
-            raise exceeded("output_limit", call.limits)
-        call.artifacts.append(Artifact.of_bytes(file.name, file.media_type, body, call.catalogue.settings))
-        return to_json(call.artifacts[-1].reference)
+        finally:
+            call.started |= job.started and call.committed
+            call.result.stdout += job.stdout
+            call.result.stderr += job.stderr + (hindsight.notes(host.opened) if host.opened else "")
+
+    async def _http(self, call: Call, action: HttpAction) -> bytes:
+        """Only its requests can have an effect, so the call counts as started once a server may have taken one."""
+        host, headers = Host(call, self._queries, self._egress), {}
+        if call.has_side_effects and (header := action.spec["idempotency_header"]):
+            # Callers choose their keys, and may share one account at the server, where equal keys would meet.
+            key = to_json([call.caller.scope, call.request.idempotency_key or call.id])
+            headers[header.lower()] = hashlib.sha256(key).hexdigest()[:32]
+        passage = host.passage()
+        job = Job(
+            {"http": action.spec, "headers": headers},
+            to_json(call.arguments),
+            call.limits,
+            host.answer,
+            call.usage,
+        )
+        try:
+            return await self._sandbox.run(
+                action.image(call.caller.tenant), job, (call.caller.scope, call.tool.version)
+            )
+        except CallError as error:
+            cause = passage.obstacles[-1] if passage.obstacles else error
+            raise hindsight.explained(cause, passage, "", has_side_effects=call.has_side_effects) from None
+        finally:
+            call.started |= passage.taken > 0

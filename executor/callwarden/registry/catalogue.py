@@ -5,7 +5,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from callwarden.outside import secrets
 from callwarden.registry import sql_tools
+from callwarden.registry.declaration import YamlDeclaration
 from callwarden.registry.folder import ToolFolder
 from callwarden.registry.loader import Loader
 from callwarden.registry.tool import Definition, SqlAction, Tool
@@ -36,7 +38,8 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
         for name in settings.venv_by_file
         if name not in folder.files
     ]
-    used = settings.model_dump_json(include={"sources", "venv", "venv_by_file", "ceiling"})
+    problems += secrets.problems(loader.root, settings)
+    used = settings.model_dump_json(include={"sources", "secrets", "venv", "venv_by_file", "ceiling"})
 
     async def read(name: str) -> _File | None:
         inputs, last = (folder.version(name), used), earlier.files.get(name)
@@ -64,9 +67,7 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
                 problems.append(str(error))
 
     tools = {
-        name: Tool(definition, settings)
-        for name, definition in taken.items()
-        if settings.sources.keys() >= set(definition.declaration.sources)
+        name: Tool(definition, settings) for name, definition in taken.items() if definition.fits(settings)
     }
     roles = {
         role
@@ -113,11 +114,20 @@ def _check(definitions: list[Definition], settings: Settings) -> None:
 
 def _check_one(definition: Definition, settings: Settings) -> None:
     parameters, _ = definition.parameters, definition.output  # Reading them compiles the schemas.
-    for name in definition.declaration.sources:
-        if name not in settings.sources:
-            raise ValueError(
-                f"callwarden.yaml has no source {name!r}.{did_you_mean(nearest(name, settings.sources))}"
-            )
+    declared = definition.declaration
+    for kind, names, known in (
+        ("source", declared.sources, settings.sources),
+        ("secret", declared.secrets, settings.secrets),
+    ):
+        for name in names:
+            if name not in known:
+                raise ValueError(
+                    f"callwarden.yaml has no {kind} {name!r}.{did_you_mean(nearest(name, known))}"
+                )
+    if declared.secrets and not definition.grants:
+        raise ValueError("a secret is only ever added to requests, so give the tool egress to its host")
+    if isinstance(declared, YamlDeclaration) and declared.http:
+        declared.http.check_against(declared.parameters, declared.bind)
     for limit, value in definition.declaration.limits.stated().items():
         if value > (ceiling := getattr(settings.ceiling, limit)):
             raise ValueError(

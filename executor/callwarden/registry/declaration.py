@@ -1,11 +1,14 @@
 """What a workspace says about a tool, in YAML or through the decorator."""
 
+import operator
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, ValidationError, model_validator
 
-from callwarden.workspace.settings import Name
+from callwarden.registry.http_tools import Http
+from callwarden.workspace.values import Name
 from callwarden.workspace.yaml_file import Strict
+from callwarden_policy.egress.rules import Rule
 from callwarden_policy.opa.answers import Risk
 from callwarden_sandbox.limits import Limits
 
@@ -16,7 +19,25 @@ type _Names = Annotated[tuple[Name, ...], Field(min_length=1)]
 """An empty list would read as "nobody" and mean "everybody", so it is refused."""
 
 
+def _is_a_rule(text: str) -> str:
+    try:
+        Rule.model_validate(text)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    return text
+
+
+type _Grant = Annotated[
+    Annotated[str, AfterValidator(_is_a_rule), Tag("[text]")] | Annotated[Rule, Tag("[map]")],
+    Discriminator(lambda given: "[text]" if isinstance(given, str) else "[map]"),
+]
+"""Text stays as it was written, which is how rules on input.tool.egress know it."""
+
+
 class Declaration(Strict):
+    """Its JSON is part of the tool's version. A new key is left out of that until it is used, or an upgrade
+    would void every pending approval."""
+
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$")]
     risk: Risk
     display_name: str = ""
@@ -26,7 +47,8 @@ class Declaration(Strict):
     roles: _Names = ()
     tenants: _Names = ()
     sources: tuple[Name, ...] = ()
-    egress: tuple[Name, ...] = ()
+    egress: tuple[_Grant, ...] = ()
+    secrets: tuple[Name, ...] = Field((), exclude_if=operator.not_)
     limits: Limits = Limits()
     bind: dict[str, _Identity] = Field(default_factory=dict)
     sensitive: tuple[str, ...] = ()
@@ -67,14 +89,15 @@ class Sql(Strict):
 
 class YamlDeclaration(Declaration):
     sql: Sql | None = None
+    http: Http | None = Field(None, exclude_if=operator.not_)
     command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     rules: tuple[Annotated[str, Field(pattern=r"^\w+\.\w+$")], ...] = ()
     """Business rules, as module.function."""
 
     @model_validator(mode="after")
     def _one_runner(self) -> Self:
-        if (self.sql is None) == (self.command is None):
-            raise ValueError("give either sql or command")
+        if [self.sql, self.command, self.http].count(None) != 2:
+            raise ValueError("give either sql, command or http")
         if self.sql and self.sql.free_form and "parameters" in self.model_fields_set:
             raise ValueError("a free-form tool has its own parameters, so leave these out")
         if len({rule.partition(".")[0] for rule in self.rules}) > 1:

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from callwarden.registry import sql_tools
 from callwarden.registry.declaration import Declaration, ToolsFile, YamlDeclaration
 from callwarden.registry.folder import ToolFolder
-from callwarden.registry.tool import Code, Definition, SqlAction, Step
+from callwarden.registry.tool import Action, Code, Definition, HttpAction, SqlAction, Step
 from callwarden.workspace.settings import Settings
 from callwarden.workspace.yaml_file import YamlFile, explain
 from callwarden_policy.errors import CallError, SetupError, did_you_mean, nearest
@@ -39,16 +39,16 @@ class _Module(BaseModel):
 
 class Loader:
     def __init__(self, root: Path, snapshots: Path, sandbox: Sandbox) -> None:
-        self._root, self._snapshots, self._sandbox = root, snapshots, sandbox
+        self.root, self._snapshots, self._sandbox = root, snapshots, sandbox
         self._jails = asyncio.Semaphore(os.cpu_count() or 1)
 
     def _code(self, folder: ToolFolder, settings: Settings, name: str, module: str | None) -> Code:
         venv = settings.venv_by_file.get(name, settings.venv)
         try:
-            interpreter = Interpreter.of(self._root / venv) if venv else Interpreter.own()
+            interpreter = Interpreter.of(self.root / venv) if venv else Interpreter.own()
         except SetupError as error:
             raise SetupError(f"tools/{name}:1: {error}") from None
-        return Code(folder.snapshot(self._snapshots, module), interpreter, module)
+        return Code(folder.snapshot(self._snapshots, module), interpreter, module, proxy=module is None)
 
     async def load(self, folder: ToolFolder, settings: Settings, name: str) -> list[Definition]:
         if "/" in name:
@@ -75,7 +75,9 @@ class Loader:
                     "\n".join(f"{place}: {explain(each, Declaration)}" for each in error.errors())
                 ) from None
             used = dataclasses.replace(
-                code, queries=any(each.declaration.get("sources") for each in module.tools)
+                code,
+                queries=any(each.declaration.get("sources") for each in module.tools),
+                proxy=any(each.declaration.get("egress") for each in module.tools),
             )
             run, prepare = (
                 Step(used, {"do": do, "function": described.function}) for do in ("run", "prepare")
@@ -86,7 +88,7 @@ class Loader:
     async def _define(
         self, folder: ToolFolder, settings: Settings, name: str, place: str, declared: YamlDeclaration
     ) -> Definition:
-        action: Step | SqlAction
+        action: Action
         if declared.sql:
             action = SqlAction("query", declared.sql.source, declared.sql.query)
             changes = {
@@ -94,6 +96,11 @@ class Loader:
                 "parameters": sql_tools.parameters_of(declared.sql, declared.parameters),
             }
             declared = declared.model_copy(update=changes)
+        elif declared.http:
+            action = HttpAction(declared.http.spec, declared.http.grants)
+            declared = declared.model_copy(
+                update={"parameters": {"additionalProperties": False, **declared.parameters}}
+            )
         else:
             command = [CODE + word[1:] if word.startswith("./") else word for word in declared.command or ()]
             action = Step(self._code(folder, settings, name, None), {"do": "run", "command": command})

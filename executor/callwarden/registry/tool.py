@@ -1,11 +1,11 @@
 """A loaded tool."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic_core import to_json
 
@@ -14,6 +14,7 @@ from callwarden.registry.listing import Listing
 from callwarden.validation.parameters import Parameters
 from callwarden.validation.schema import Schema
 from callwarden.workspace.settings import Settings
+from callwarden_policy.egress.rules import Rule
 from callwarden_policy.opa.engine import Keyed
 from callwarden_sandbox.inside.worker import CODE
 from callwarden_sandbox.jail.image import Image, Interpreter, Mount
@@ -30,10 +31,18 @@ class Code:
     """The Python module to import; none for a command."""
     preload: bool = False
     queries: bool = False
+    proxy: bool = False
 
     def image(self, tenant: str) -> Image:
         runner = f"callwarden_sandbox.inside.{'python' if self.module else 'command'}_runner"
-        return Image(runner, self.interpreter, tenant, self._settings, (Mount(str(self.folder), CODE),))
+        return Image(
+            runner,
+            self.interpreter,
+            tenant,
+            self._settings,
+            (Mount(str(self.folder), CODE),),
+            proxy=self.proxy,
+        )
 
     @cached_property
     def _settings(self) -> str:
@@ -47,13 +56,33 @@ class Step:
     code: Code
     request: Mapping[str, Any]
 
+    @property
+    def kind(self) -> str:
+        return "python" if self.code.module else "command"
+
 
 @dataclass(frozen=True)
 class SqlAction:
+    kind: ClassVar = "sql"
     do: Literal["query", "list_tables", "describe_table"]
     source: str = ""
     query: str | None = None
     """None when the model writes the query."""
+
+
+@dataclass(frozen=True)
+class HttpAction:
+    kind: ClassVar = "http"
+    spec: dict[str, Any]
+    grants: tuple[Rule, ...]
+
+    @staticmethod
+    @lru_cache(256)
+    def image(tenant: str) -> Image:
+        return Image("callwarden_sandbox.runners.http", Interpreter.own(), tenant)
+
+
+type Action = Step | SqlAction | HttpAction
 
 
 @dataclass(frozen=True)
@@ -62,8 +91,15 @@ class Definition:
 
     place: str
     declaration: Declaration
-    action: Step | SqlAction
+    action: Action
     prepare: Step | None = None
+
+    def fits(self, settings: Settings) -> bool:
+        """Whether all that it names in callwarden.yaml is still there."""
+        declared = self.declaration
+        return settings.sources.keys() >= set(declared.sources) and settings.secrets.keys() >= set(
+            declared.secrets
+        )
 
     @property
     def snapshots(self) -> list[Path]:
@@ -74,6 +110,11 @@ class Definition:
         steps = [step for step in (self.action, self.prepare) if isinstance(step, Step)]
         environments = [step.code.interpreter for step in steps if step.code.interpreter != Interpreter.own()]
         return _digest([self.declaration, [folder.name for folder in self.snapshots], environments])
+
+    @cached_property
+    def grants(self) -> tuple[Rule, ...]:
+        implied = self.action.grants if isinstance(self.action, HttpAction) else ()
+        return (*implied, *map(Rule.model_validate, self.declaration.egress))
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -97,7 +138,7 @@ class Definition:
             declared.category,
             declared.labels,
             declared.idempotent,
-            bool(declared.egress),
+            bool(self.grants),
         )
 
 
@@ -113,24 +154,18 @@ class Tool:
             definition.parameters,
             definition.listing,
         )
-        kind = (
-            "sql"
-            if isinstance(self.action, SqlAction)
-            else "python"
-            if self.action.code.module
-            else "command"
-        )
+        implied = definition.grants[: len(definition.grants) - len(declared.egress)]
         self.facts = {
             **declared.model_dump(
-                mode="json", include={"name", "risk", "category", "labels", "roles", "tenants", "egress"}
+                mode="json", include={"name", "risk", "category", "labels", "roles", "tenants"}
             ),
             "version": self.version,
-            "kind": kind,
+            "kind": self.action.kind,
+            "egress": list(dict.fromkeys(map(str, (*implied, *declared.egress)))),
+            "grants": [rule.model_dump(mode="json") for rule in definition.grants],
             "limits": declared.limits.stated(),
-            "sources": [
-                {"name": name, "all_tenants": not source.tenants, "tenants": list(source.tenants)}
-                for name, source in sources.items()
-            ],
+            "sources": [_tenancy(name, source.tenants) for name, source in sources.items()],
+            "secrets": [_tenancy(name, settings.secrets[name].tenants) for name in declared.secrets],
         }
         self.keyed: Keyed = (_digest(self.facts), self.facts)
 
@@ -141,6 +176,10 @@ class Tool:
     @property
     def describes_sources(self) -> bool:
         return isinstance(self.action, SqlAction) and self.action.do != "query"
+
+
+def _tenancy(name: str, tenants: Collection[str]) -> dict[str, Any]:
+    return {"name": name, "all_tenants": not tenants, "tenants": list(tenants)}
 
 
 def _digest(value: Any) -> str:

@@ -1,6 +1,5 @@
 """callwarden.yaml. Paths in it are relative to the workspace."""
 
-import os
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
@@ -9,11 +8,14 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, field_validator, model_validator
 
 from callwarden.addresses import is_loopback
+from callwarden.outside.settings import NamedSecret, Network
 from callwarden.search.settings import Search
+from callwarden.workspace.values import Name as Name
+from callwarden.workspace.values import Secret as Secret
 from callwarden.workspace.yaml_file import Strict
 from callwarden_policy.budgets import Budgets, Stated, lowest
 from callwarden_policy.data_rules import Parent
-from callwarden_policy.errors import SetupError
+from callwarden_policy.egress.rules import Rule
 from callwarden_sandbox.files.options import FileOptions
 from callwarden_sandbox.limits import Limits
 
@@ -26,9 +28,10 @@ CEILING = Limits(
     scratch_mb=2048,
     spill_mb=32768,
     output_mb=256,
+    requests=10_000,
+    egress_mb=4096,
 )
 type _Hours = Annotated[float, Field(gt=0, le=87_600)]
-type Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 def safe_url(url: str) -> str:
@@ -39,25 +42,6 @@ def safe_url(url: str) -> str:
 
 
 type _Url = Annotated[str, AfterValidator(safe_url)]
-
-
-class Secret(Strict):
-    """Where a value is kept, so that it need not stand in the workspace."""
-
-    env: str | None = None
-    file: Path | None = None
-
-    @model_validator(mode="after")
-    def _one_place(self) -> Self:
-        if (self.env is None) == (self.file is None):
-            raise ValueError("give either env or file")
-        return self
-
-    def reveal(self, root: Path) -> str:
-        try:
-            return (root / self.file).read_text().strip() if self.file else os.environ[self.env or ""]
-        except (OSError, KeyError):
-            raise SetupError(f"the secret in {self.file or self.env} cannot be read") from None
 
 
 class Location(Strict):
@@ -140,6 +124,8 @@ class Concurrency(Strict):
 
 class Settings(Strict):
     sources: dict[Name, Source] = Field(default_factory=dict)
+    secrets: dict[Name, NamedSecret] = Field(default_factory=dict)
+    egress_by_tenant: dict[Name, tuple[Rule, ...]] = Field(default_factory=dict)
     venv: Path | None = None
     venv_by_file: dict[str, Path] = Field(default_factory=dict)
     ceiling: Limits = CEILING
@@ -154,6 +140,7 @@ class Settings(Strict):
     oidc: tuple[Issuer, ...] = ()
     tls: Tls | None = None
     allow_plaintext: bool = False
+    network: Network = Network()
     opa: ExternalOpa | None = None
     concurrency: Concurrency = Concurrency()
     cache_mb: Annotated[int, Field(ge=0)] = 64
@@ -175,4 +162,13 @@ class Settings(Strict):
         return self
 
 
-READ_AT_START = ("oidc", "tls", "allow_plaintext", "opa", "concurrency", "cache_mb", "shutdown_seconds")
+READ_AT_START = (
+    "oidc",
+    "tls",
+    "allow_plaintext",
+    "network",
+    "opa",
+    "concurrency",
+    "cache_mb",
+    "shutdown_seconds",
+)

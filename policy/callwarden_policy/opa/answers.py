@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 from callwarden_policy.budgets import Budgets, Charge
 from callwarden_policy.data_rules import Mask, RowFilter
+from callwarden_policy.egress.rules import Rule
 from callwarden_policy.errors import Fault
 
 type Risk = Literal["read", "low", "high", "critical"]
@@ -37,6 +38,8 @@ class Obligations(_Answer):
     masks: tuple[Mask, ...] = ()
     budgets: tuple[Budgets, ...] = ()
     charges: tuple[Charge, ...] = ()
+    egress_only: tuple[tuple[Rule, ...], ...] = ()
+    read_egress: tuple[Rule, ...] = ()
 
     @property
     def data_rules(self) -> tuple[RowFilter | Mask, ...]:

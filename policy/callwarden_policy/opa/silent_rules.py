@@ -21,6 +21,8 @@ HOOKS = (
     "masks",
     "budgets",
     "charges",
+    "egress_only",
+    "read_egress",
     "deny_approver",
 )
 _RULES = ("data", "callwarden", "rules")

@@ -13,6 +13,11 @@ hide contains {"code": "wrong_tenant", "message": "The tool reads a source of an
 	not defaults.tenant_may_read_sources
 }
 
+hide contains {"code": "wrong_tenant", "message": "The tool uses a secret of another tenant."} if {
+	some secret in input.tool.secrets
+	not defaults.tenant_may_read(secret)
+}
+
 hide contains {"code": "missing_role", "message": "The caller has none of the tool's roles."} if {
 	not defaults.role_may_use
 }
@@ -49,3 +54,7 @@ masks contains mask if some mask in []
 budgets contains budget if some budget in []
 
 charges contains charge if some charge in []
+
+egress_only contains hosts if some hosts in []
+
+read_egress contains host if some host in []

@@ -9,7 +9,7 @@ PREFIX = struct.Struct("!II")
 CHANNEL = 3
 """The worker's descriptor for frames. Prints go elsewhere, so they cannot corrupt a result."""
 ROUTE_PORT = 15432
-"""The port on a worker's own loopback that the host relays to the one address it was granted."""
+"""The port on a worker's own loopback at which the host listens: as the proxy, or for a database."""
 
 
 def pack(header: bytes, body: bytes) -> bytes:

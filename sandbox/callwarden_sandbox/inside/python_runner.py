@@ -11,7 +11,7 @@ from typing import Any
 
 from callwarden_sandbox.authoring.context import Context
 from callwarden_sandbox.authoring.errors import ToolError
-from callwarden_sandbox.inside import worker
+from callwarden_sandbox.inside import lookups, worker
 from callwarden_sandbox.inside.encoding import encode
 from callwarden_sandbox.inside.rewriting import as_validated
 from callwarden_sandbox.inside.signature import Signature, is_context, original
@@ -45,6 +45,7 @@ def _handle(module: str, request: dict[str, Any], body: bytes) -> bytes:
         from callwarden_sandbox.inside.describe import describe
 
         return encode(describe(module, request["rules"]))
+    lookups.explain_failures()
     context = Context(request["call"], worker.ask_host)
     if request["do"] == "rules":
         rules = [getattr(import_file(module), name) for name in request["rules"]]

@@ -39,8 +39,10 @@ _one_question_at_a_time = _thread.allocate_lock()
 class Refused(Exception):
     """Ends a request with faults that are already in their wire form."""
 
-    def __init__(self, status: str, faults: list[dict[str, Any]], retryable: bool = False) -> None:
-        self.answer = {"status": status, "faults": faults, "retryable": retryable}
+    def __init__(
+        self, status: str, faults: list[dict[str, Any]], retryable: bool = False, retry_after: float = 0
+    ) -> None:
+        self.answer = {"status": status, "faults": faults, "retryable": retryable, "retry_after": retry_after}
 
 
 class HostError(ToolError):
@@ -63,13 +65,17 @@ def serve(runner: Runner) -> NoReturn:
 
 
 def ask_host(request: dict[str, Any], body: bytes) -> Any:
+    return json.loads(exchange(request, body))
+
+
+def exchange(request: dict[str, Any], body: bytes) -> bytes:
     with _one_question_at_a_time:
         frames.send(encode(request), body)
         header, result = frames.receive()
     error = json.loads(header).get("error")
     if error:
         raise HostError(error["message"], code=error["code"], retryable=error["retryable"])
-    return json.loads(result)
+    return result
 
 
 def failure(code: str, message: str) -> Refused:

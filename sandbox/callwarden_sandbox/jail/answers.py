@@ -31,6 +31,7 @@ class _Refusal(BaseModel):
     status: Literal["invalid", "denied", "failed"]
     faults: Annotated[list[_Fault], Field(min_length=1)]
     retryable: bool
+    retry_after: Annotated[float, Field(ge=0, le=86_400)] = 0
 
 
 def error_from(answer: Any, limits: Limits) -> CallError:
@@ -42,4 +43,4 @@ def error_from(answer: Any, limits: Limits) -> CallError:
         for fault in refusal.faults[:_MAX_FAULTS]
     ]
     kind = {"invalid": Invalid, "denied": Denied, "failed": Failed}[refusal.status]
-    return kind(*faults, retryable=refusal.retryable)
+    return kind(*faults, retryable=refusal.retryable, retry_after=refusal.retry_after)

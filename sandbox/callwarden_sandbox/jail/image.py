@@ -62,3 +62,5 @@ class Image:
     """Gives each worker a folder of its own on disk, at /disk."""
     route: tuple[str, int] | None = None
     """The one address that workers reach, through a port on their own loopback."""
+    proxy: bool = False
+    """Instead, that port is an HTTP proxy, which each job serves for itself."""

@@ -1,6 +1,7 @@
 """Runs jobs in jails. Templates start on demand and stop when idle."""
 
 import asyncio
+import functools
 import logging
 import os
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from callwarden_policy.errors import Failed, Fault, Invalid, SetupError
+from callwarden_sandbox.egress.certificates import Certificates
 from callwarden_sandbox.jail import profile
 from callwarden_sandbox.jail.image import Image
 from callwarden_sandbox.jail.template import Launcher, Shape, Template
@@ -40,6 +42,12 @@ class Sandbox:
         self._closing: set[asyncio.Task[None]] = set()
         profile.write_etc(launcher.folder / "etc")
         self._reaper = asyncio.create_task(self._reap())
+
+    @functools.cached_property
+    def certificates(self) -> Certificates:
+        certificates = Certificates()
+        profile.trust(self._launcher.folder / "etc", certificates.authority)
+        return certificates
 
     async def run(self, image: Image, job: Job, session: Hashable = None) -> bytes:
         """Runs the job in a new process, or, with `session`, in one that has served only that session."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nsjail import Exe, IdMap, LogLevel, MountPt, NsJailConfig, RLimitType
 
+from callwarden_sandbox.inside.frames import ROUTE_PORT
 from callwarden_sandbox.jail import seccomp
 from callwarden_sandbox.jail.image import Image, Interpreter, Mount
 from callwarden_sandbox.limits import IMPORT_LIMITS
@@ -48,6 +49,25 @@ _DEVICES = (
     Mount("/dev/full", "/dev/zero"),
 )
 
+_AUTHORITY = "ssl/certs/ca-certificates.crt"
+_PROXY_ENVIRONMENT = {
+    **dict.fromkeys(
+        ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{ROUTE_PORT}"
+    ),
+    **dict.fromkeys(
+        (
+            "SSL_CERT_FILE",
+            "REQUESTS_CA_BUNDLE",
+            "CURL_CA_BUNDLE",
+            "NODE_EXTRA_CA_CERTS",
+            "AWS_CA_BUNDLE",
+            "GIT_SSL_CAINFO",
+        ),
+        f"/etc/{_AUTHORITY}",
+    ),
+    "NODE_USE_ENV_PROXY": "1",
+}
+
 
 def host_id() -> int:
     """The uid that jailed code has on the host."""
@@ -65,6 +85,15 @@ def write_etc(folder: Path) -> None:
     if os.path.isdir("/etc/alternatives"):
         shutil.copytree("/etc/alternatives", folder / "alternatives", symlinks=True)
     for path in (folder, *folder.iterdir()):
+        path.chmod(0o755)
+
+
+def trust(etc: Path, certificate: bytes) -> None:
+    """The only authority that a jail knows."""
+    file = etc / _AUTHORITY
+    file.parent.mkdir(parents=True)
+    file.write_bytes(certificate)
+    for path in (file, file.parent, file.parent.parent):
         path.chmod(0o755)
 
 
@@ -93,6 +122,8 @@ def configuration(image: Image, etc: Path, disk: Path | None) -> NsJailConfig:
         "TZ": "UTC",
         **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     }
+    if image.proxy:
+        environment |= _PROXY_ENVIRONMENT
     if (prefix := _private_prefix(image.interpreter)) is not None:
         python = f"/opt/python/bin/{Path(python).name}"
         if any(prefix.glob("lib/libpython3*.so.*")) and not (prefix / "conda-meta").exists():

@@ -136,7 +136,7 @@ class Template:
         order = {
             **shape._asdict(),
             "disk": worker.disk and worker.disk.name,
-            "route": bool(self._image.route),
+            "route": bool(self._image.route) or self._image.proxy,
         }
         try:
             try:

@@ -9,7 +9,7 @@ import signal
 import socket
 import struct
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +21,7 @@ from callwarden_policy.errors import CallError, Fault, SetupError
 from callwarden_sandbox.inside import frames
 from callwarden_sandbox.jail import answers, route
 from callwarden_sandbox.jail.prints import Stream
+from callwarden_sandbox.jail.sockets import readable
 from callwarden_sandbox.jail.usage import Meter, Usage, read_proc
 from callwarden_sandbox.limits import MB, Limits, Stopped, exceeded
 
@@ -43,6 +44,8 @@ class Job:
     answer: Callable[[dict[str, Any], bytes], Awaitable[bytes]] | None = None
     """Answers what the worker asks of the host on the way."""
     usage: Usage = field(default_factory=Usage)
+    serve: Callable[[socket.socket], Coroutine[Any, Any, str]] | None = None
+    """Serves the worker's proxy port while the job lasts. It returns only to name a limit that was passed."""
     stdout: str = ""
     stderr: str = ""
     started: bool = False
@@ -62,6 +65,7 @@ class Worker:
         self.worker_ends = (worker_end.detach(), *(stream.worker_end for stream in self._streams))
         self._received = bytearray()
         self._pidfd = -1
+        self._listener: socket.socket | None = None
         self._relay: asyncio.Task[None] | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._breach = ""
@@ -73,7 +77,7 @@ class Worker:
                 greeting, ancillary, _, _ = self._channel.recvmsg(1, 256, socket.MSG_CMSG_CLOEXEC)
                 break
             except BlockingIOError:
-                await self._readable()
+                await readable(self._channel)
         extras = {kind: data for _, kind, data in ancillary}
         listeners = [
             socket.socket(fileno=n) for n in memoryview(extras.get(socket.SCM_RIGHTS, b"")).cast("i")
@@ -88,6 +92,9 @@ class Worker:
         self._meter = Meter(pid, self.disk)
         if address:
             self._relay = asyncio.create_task(route.relay(listeners[0], address))
+        elif listeners:
+            self._listener = listeners[0]
+            self._listener.setblocking(False)
 
     def is_waiting(self) -> bool:
         """Whether it is alive, and has said nothing out of turn."""
@@ -105,7 +112,9 @@ class Worker:
                 # Most calls end before the first sample, and never pay for a watcher.
                 timer = self._loop.call_later(job.sample_seconds, self._start_watching, job, deadline)
                 try:
-                    answer, result = await self._exchange(job)
+                    answer, result = await (
+                        self._exchange_serving(job, deadline) if job.serve else self._exchange(job)
+                    )
                 finally:
                     timer.cancel()
                     watched = self._watcher is not None
@@ -127,6 +136,22 @@ class Worker:
         finally:
             job.stdout, job.stderr = self._streams[0].take(), self._streams[1].take()
 
+    async def _exchange_serving(self, job: Job, deadline: asyncio.Timeout) -> tuple[dict[str, Any], bytes]:
+        """Every connection has ended before this returns, so a grant cannot outlast its call."""
+
+        async def serve() -> None:
+            assert job.serve and self._listener
+            self._stop(await job.serve(self._listener), deadline)
+
+        serving = asyncio.create_task(serve())
+        try:
+            return await self._exchange(job)
+        finally:
+            if serving.cancel():
+                await asyncio.wait([serving])
+            if not serving.cancelled():
+                serving.result()
+
     async def _exchange(self, job: Job) -> tuple[dict[str, Any], bytes]:
         job.started, self._meter.sampled_at = True, time.monotonic()
         await self._loop.sock_sendall(self._channel, frames.pack(to_json(job.request), job.body))
@@ -145,13 +170,15 @@ class Worker:
             try:
                 reply = frames.pack(b"{}", await job.answer(header, body))
             except CallError as error:
+                if error.code == "egress_limit":
+                    raise
                 refusal = {"code": error.code, "message": str(error), "retryable": error.retryable}
                 reply = frames.pack(to_json({"error": refusal}), b"")
             await self._loop.sock_sendall(self._channel, reply)
 
     async def _read(self, size: int) -> bytes:
         while len(self._received) < size:
-            await self._readable()
+            await readable(self._channel)
             with contextlib.suppress(BlockingIOError):
                 data = self._channel.recv(min(max(size - len(self._received), 1 << 14), MB))
                 if not data:
@@ -161,26 +188,18 @@ class Worker:
         del self._received[:size]
         return taken
 
-    async def _readable(self) -> None:
-        ready, descriptor = self._loop.create_future(), self._channel.fileno()
-        self._loop.add_reader(descriptor, lambda: None if ready.done() else ready.set_result(None))
-        try:
-            await ready
-        finally:
-            self._loop.remove_reader(descriptor)
+    def _stop(self, code: str, deadline: asyncio.Timeout) -> None:
+        if not self._breach and not deadline.expired():
+            self._breach = code
+            self._kill()
+            deadline.reschedule(0)
 
     def _start_watching(self, job: Job, deadline: asyncio.Timeout) -> None:
-        def stop(code: str) -> None:
-            if not self._breach and not deadline.expired():
-                self._breach = code
-                self._kill()
-                deadline.reschedule(0)
-
         def drain(stream: Stream) -> None:
             if not stream.read():
                 self._loop.remove_reader(stream.descriptor)
             if sum(each.size for each in self._streams) > job.limits.output_mb * MB:
-                stop("output_limit")
+                self._stop("output_limit", deadline)
 
         async def watch() -> None:
             while True:
@@ -188,7 +207,7 @@ class Worker:
                 if code := await self._loop.run_in_executor(
                     _samplers, self._meter.sample, job.usage, job.limits
                 ):
-                    return stop(code)
+                    return self._stop(code, deadline)
                 # A large tree is sampled less often, so that watching it costs a fifth of a core at most.
                 await asyncio.sleep(min(max(job.sample_seconds, (time.monotonic() - began) * 4), 0.1))
 
@@ -213,6 +232,8 @@ class Worker:
         self._kill()
         if self._relay:
             self._relay.cancel()
+        if self._listener:
+            self._listener.close()
         self._channel.close()
         for descriptor in (self._pidfd, *(stream.descriptor for stream in self._streams)):
             if descriptor >= 0:

@@ -18,5 +18,8 @@ def as_refusals() -> Iterator[None]:
         cause = error.__cause__ if error.code in ("policy_error", "source_unavailable") else None
         print(*getattr(error, "__notes__", ()), cause or "", end="", file=sys.stderr)
         raise Refused(
-            error.status, [dataclasses.asdict(fault) for fault in error.faults], error.retryable
+            error.status,
+            [dataclasses.asdict(fault) for fault in error.faults],
+            error.retryable,
+            error.retry_after,
         ) from None

@@ -1,0 +1,1 @@
+"""Reaching other systems: what the workspace says of them, and what each call is granted."""

@@ -1,0 +1,1 @@
+"""Where a call may connect to. Nothing here opens a socket."""

@@ -1,0 +1,1 @@
+"""Tools that make one HTTP request."""

@@ -115,6 +115,11 @@ class ExternalOpa(Strict):
     token: Secret | None = None
 
 
+class SignedPolicy(Strict):
+    bundle: Path
+    public_key: Path
+
+
 class Concurrency(Strict):
     running: PositiveInt = 32
     running_per_tenant: PositiveInt = 16
@@ -131,6 +136,7 @@ class Settings(Strict):
     ceiling: Limits = CEILING
     budgets: Budgets = Budgets()
     search: Search = Search()
+    shadow_policy: Path | None = None
     usage_hours: Annotated[int, Field(ge=1, le=720)] = 24
     approval_hours: _Hours = 24
     result_hours: _Hours = 24
@@ -142,6 +148,7 @@ class Settings(Strict):
     allow_plaintext: bool = False
     network: Network = Network()
     opa: ExternalOpa | None = None
+    signed_policy: SignedPolicy | None = None
     concurrency: Concurrency = Concurrency()
     cache_mb: Annotated[int, Field(ge=0)] = 64
     shutdown_seconds: Annotated[float, Field(ge=0)] = 25
@@ -168,6 +175,7 @@ READ_AT_START = (
     "allow_plaintext",
     "network",
     "opa",
+    "signed_policy",
     "concurrency",
     "cache_mb",
     "shutdown_seconds",

@@ -172,6 +172,8 @@ class Pipeline:
         elif isinstance(error, Stopping):
             call.result.end("failed", Fault("service_stopping", str(error)), retryable=True)
         else:  # Its message could quote an argument, so only the place is logged.
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
             places = "".join(traceback.format_tb(error.__traceback__))
             log.error("Call %s failed with %s:\n%s", call.id, type(error).__name__, places)
             self._stop(call, "failed", _INTERNAL)

@@ -91,8 +91,9 @@ class _Client:
         """Answers requests until the connection ends or becomes a tunnel."""
         loop = asyncio.get_running_loop()
         self._reader, self._http = asyncio.StreamReader(), h11.Connection(h11.SERVER, _MAX_HEAD)
-        transport, protocol = await loop.connect_accepted_socket(
-            lambda: asyncio.StreamReaderProtocol(self._reader),
+        protocol = asyncio.StreamReaderProtocol(self._reader)
+        transport, _ = await loop.connect_accepted_socket(
+            lambda: protocol,
             self._socket.dup(),  # The original outlives this transport, for what follows a CONNECT.
             ssl=tls,
             ssl_handshake_timeout=_HANDSHAKE_SECONDS if tls else None,

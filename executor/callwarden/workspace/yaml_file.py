@@ -8,8 +8,9 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
+from callwarden.workspace import yaml_quick
 from callwarden_policy.errors import SetupError, did_you_mean, nearest
 
 type Location = Sequence[str | int]
@@ -28,18 +29,46 @@ class _DatesAsText(SafeConstructor):
 _DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
+def _reader() -> YAML:
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = _DatesAsText
+    return reader
+
+
 class YamlFile:
     def __init__(self, name: str, content: bytes) -> None:
         self._name = name
-        reader = YAML(typ="safe", pure=True)
-        reader.Constructor = _DatesAsText
+        self._tree: Any = None
+        self._lines: yaml_quick.Lines = {}
+        if not self._read_quickly(content):
+            self._read_fully(content)
+
+    def _read_quickly(self, content: bytes) -> bool:
+        reader = _reader()
+        resolve, construct = reader.resolver.resolve, reader.constructor.construct_object
+        versioned = reader.resolver.versioned_resolver
+
+        def plain(text: str) -> Any:
+            if text[:1] not in versioned:
+                return text
+            return construct(ScalarNode(resolve(ScalarNode, text, (True, False)), text))
+
+        try:
+            self._data, self._lines = yaml_quick.read(content, plain)
+        except (yaml_quick.Unusual, YAMLError):
+            return False
+        return True
+
+    def _read_fully(self, content: bytes) -> None:
+        reader = _reader()
         try:
             self._tree = reader.compose(content)
             self._data = {} if self._tree is None else reader.constructor.construct_document(self._tree)
         except MarkedYAMLError as error:
-            raise SetupError(f"{name}:{error.problem_mark.line + 1}: {error.problem}") from None
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise SetupError(f"{self._name}:{line}: {error.problem or error.context}") from None
         except (YAMLError, RecursionError) as error:
-            raise SetupError(f"{name}:1: this is not readable as YAML in UTF-8 ({error})") from None
+            raise SetupError(f"{self._name}:1: this is not readable as YAML in UTF-8 ({error})") from None
 
     def parse[T: BaseModel](self, model: type[T]) -> T:
         try:
@@ -49,9 +78,11 @@ class YamlFile:
             raise SetupError("\n".join(faults)) from None
 
     def place(self, location: Location) -> str:
-        node, line = self._tree, 0
+        node, line = self._data if self._lines else self._tree, 0
         for step in location:
-            if isinstance(node, MappingNode):
+            if step in self._lines.get(id(node), ()):
+                node, line = node[step], self._lines[id(node)][step]
+            elif isinstance(node, MappingNode):
                 for key, value in node.value:
                     if key.value == step:
                         node, line = value, key.start_mark.line

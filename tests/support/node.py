@@ -8,11 +8,11 @@ NODE = Path(__file__).parent.parent / "node"
 
 
 @functools.cache
-def node_modules():
+def node_modules(folder=NODE):
     """Installs them on first use. Their programs are in .bin, and a script in tests/node can import them."""
-    modules, lock = NODE / "node_modules", (NODE / "package-lock.json").read_text()
+    modules, lock = folder / "node_modules", (folder / "package-lock.json").read_text()
     stamp = modules / ".installed"
     if not (stamp.exists() and stamp.read_text() == lock):
-        subprocess.run(["npm", "ci", "--loglevel=error"], cwd=NODE, check=True)
+        subprocess.run(["npm", "ci", "--loglevel=error"], cwd=folder, check=True)
         stamp.write_text(lock)
     return modules

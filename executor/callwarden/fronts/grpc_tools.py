@@ -11,6 +11,7 @@ from callwarden.fronts.grpc_door import Context, Door
 from callwarden.fronts.grpc_turns import Turns
 from callwarden.pipeline.call import Request
 from callwarden.pipeline.origin import NO_ORIGIN
+from callwarden.providers.subsets import own_names
 from callwarden.v1 import tools_pb2 as pb
 from callwarden.v1.tools_pb2_grpc import ToolServiceServicer
 from callwarden_policy.budgets import MAX_AMOUNT
@@ -31,7 +32,7 @@ class Tools(Turns, ToolServiceServicer):
             budget = messages.budget(request.max_output_bytes)
             origin = messages.origin(request.origin) if request.HasField("origin") else NO_ORIGIN
             asked = Request(arguments=request.arguments_json, max_output_bytes=budget, origin=origin, **names)
-            asked.only = messages.only(request, self._pipeline.reloader.catalogue)
+            asked.only = await own_names(self._pipeline, caller, messages.only(request))
             result = await self._pipeline.call(caller, asked)
             return pb.CallResponse(result=messages.result(result, request.tool_call_id))
 

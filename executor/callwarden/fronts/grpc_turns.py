@@ -17,9 +17,9 @@ from callwarden.pipeline.result import Result
 from callwarden.providers import export, formats, turn
 from callwarden.providers.choice import Choice
 from callwarden.providers.format import Answer, Format
-from callwarden.providers.names import original
 from callwarden.providers.rendering import leading, model_text
 from callwarden.providers.replies import whole_characters
+from callwarden.providers.subsets import own_names
 from callwarden.registry.listing import Listing
 from callwarden.registry.tool import Tool
 from callwarden.search import pair
@@ -28,6 +28,7 @@ from callwarden_policy.errors import Invalid
 
 _LARGE_REPLY = 20_000
 _OPEN = (pb.STATUS_PENDING_APPROVAL, pb.STATUS_RUNNING)
+_NO_SUCH_TOOL = "No tool of this name is available to you."
 _TOO_LARGE = to_json(
     {"truncated": True, "notice": "The output is too large for this turn. GetCall has it whole."}
 )
@@ -65,7 +66,7 @@ class Turns:
                 request_id=request.request_id,
                 max_output_bytes=messages.budget(request.max_output_bytes or turn.DEFAULT_OUTPUT_BYTES),
                 origin=messages.origin(request.origin),
-                only=messages.only(request, self._pipeline.reloader.catalogue),
+                only=await own_names(self._pipeline, caller, messages.only(request)),
             )
             with messages.usable():
                 format, choice, text = (
@@ -117,7 +118,7 @@ class Turns:
         self, caller: Caller, request: pb.ExportToolsRequest
     ) -> tuple[list[Listing], list[export.Note]]:
         catalogue = self._pipeline.reloader.catalogue
-        only = messages.only(request, catalogue)
+        only = await own_names(self._pipeline, caller, messages.only(request))
         offered = {
             tool.name: tool.listing for tool in await self._pipeline.authority.offered(caller, catalogue)
         }
@@ -129,13 +130,9 @@ class Turns:
             chosen |= {tool.name: tool.listing for tool in found}
         elif only is not None or not request.pair:
             chosen |= {name: each for name, each in offered.items() if only is None or name in only}
-        usable = offered.keys() | built_in.keys()
-        missing = [
-            export.Note(name, "unknown_tool", "No tool of this name is available to you.")
-            for name in ([] if request.page_token else request.only.names)
-            if name not in usable and original(name, catalogue.tools) not in usable
-        ]
-        return list(chosen.values()), missing[: turn.MAX_CALLS]
+        missing = sorted(only.difference(offered, built_in)) if only and not request.page_token else []
+        notes = [export.Note(name, "unknown_tool", _NO_SUCH_TOOL) for name in missing[: turn.MAX_CALLS]]
+        return list(chosen.values()), notes
 
     async def _search(
         self, caller: Caller, query: str, limit: int, among: frozenset[str] | None

@@ -8,15 +8,15 @@ from pydantic_core import to_json
 from callwarden.pipeline.call import MAX_INLINE_BYTES
 from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.result import Result
-from callwarden.providers.names import original, published
+from callwarden.providers.names import published
 from callwarden.providers.rendering import shortened
 from callwarden.providers.replies import Unusable
-from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
 from callwarden.v1 import tools_pb2 as pb
 from callwarden_policy.errors import Fault
 
 _MAX_NAME = 256
+_MAX_SUBSET = 10_000
 _MIN_OUTPUT_BYTES = 1000
 _PAGE_BYTES = 2_000_000
 
@@ -51,15 +51,14 @@ def origin(given: pb.Origin) -> Origin:
     return Origin(**names)
 
 
-def only(
-    request: pb.CallRequest | pb.ExportToolsRequest | pb.RunTurnRequest, catalogue: Catalogue
-) -> frozenset[str] | None:
+def only(request: pb.CallRequest | pb.ExportToolsRequest | pb.RunTurnRequest) -> frozenset[str] | None:
     if not request.HasField("only"):
         return None
+    if len(request.only.names) > _MAX_SUBSET:
+        raise Malformed(f"only takes at most {_MAX_SUBSET} names.")
     for name in request.only.names:
         check_names(only=name)
-    known = catalogue.tools
-    return frozenset(name if name in known else original(name, known) for name in request.only.names)
+    return frozenset(request.only.names)
 
 
 def result(ended: Result, tool_call_id: str = "") -> pb.Result:

@@ -6,7 +6,8 @@ from callwarden.providers.dialects import ANTHROPIC, ANTHROPIC_STRICT
 from callwarden.providers.format import Answer, Format, Offer
 from callwarden.providers.replies import Asked, Reply, Unusable, member, objects
 
-_STOPPED_EARLY = ("max_tokens", "model_context_window_exceeded", "refusal", "schema_enforcement_failed")
+_OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
+_WITHDRAWN = ("refusal", "schema_enforcement_failed")
 
 
 class Anthropic(Format):
@@ -26,9 +27,15 @@ class Anthropic(Format):
         )
         if not all(block.get("type") not in (None, "error") for block in blocks):
             raise Unusable("Give a whole message, or its content blocks.")
-        cut_off = member(reply, "stop_reason") in _STOPPED_EARLY
+        reason = member(reply, "stop_reason")
+        cut_off, withdrawn = reason in _OUT_OF_TOKENS, reason in _WITHDRAWN
         calls = [
-            Asked(block.get("id"), block.get("name"), block.get("input"), cut_off and block is blocks[-1])
+            Asked(
+                block.get("id"),
+                block.get("name"),
+                block.get("input"),
+                withdrawn or (cut_off and block is blocks[-1]),
+            )
             for block in blocks
             if block["type"] == "tool_use"
         ]

@@ -24,7 +24,7 @@ class Choice(NamedTuple):
             return cls._spelled_out(given)
         if given.lower() in ("none", *_REQUIRES):
             return cls._spelled_out({"mode": given})
-        return cls(frozenset([given]), required=True)
+        return cls(_names([given]), required=True)
 
     @classmethod
     def _spelled_out(cls, given: Any) -> "Choice":
@@ -48,6 +48,8 @@ def _name_in(tool: Any) -> Any:
 
 
 def _names(names: Any) -> frozenset[str]:
-    if not isinstance(names, list) or not all(isinstance(name, str) and len(name) <= 256 for name in names):
+    if not isinstance(names, list) or not all(
+        isinstance(name, str) and len(name) <= 256 and name.isprintable() for name in names
+    ):
         raise Unusable(_UNKNOWN)
     return frozenset(names)

@@ -1,5 +1,6 @@
 """Gemini's generateContent."""
 
+import contextlib
 import json
 import re
 from typing import Any
@@ -33,10 +34,13 @@ class Gemini(Format):
             raise Unusable("Give a whole response, a candidate, its content or its parts.")
         reason = member(reply, "finishReason", "finish_reason")
         cut_off, calls = reason == "MAX_TOKENS", []
+        withdrawn = reason not in (None, "STOP", "MAX_TOKENS", "FINISH_REASON_UNSPECIFIED")
         for part in parts:
             if call := part if "name" in part else member(part, "functionCall", "function_call"):
-                is_cut = (cut_off and part is parts[-1]) or bool(
-                    member(call, "willContinue", "will_continue")
+                is_cut = (
+                    withdrawn
+                    or (cut_off and part is parts[-1])
+                    or bool(member(call, "willContinue", "will_continue"))
                 )
                 calls.append(Asked(member(call, "id"), member(call, "name"), member(call, "args"), is_cut))
         return Reply(calls, cut_off, reason == "MALFORMED_FUNCTION_CALL")
@@ -50,6 +54,9 @@ class Gemini(Format):
 
 def _response(answer: Answer) -> dict[str, Any]:
     """Gemini holds numbers as doubles, so a result with one that it would round stays text."""
-    value = answer.text if _BEYOND_A_DOUBLE.search(answer.text) else json.loads(answer.text)
+    value: Any = answer.text
+    if not _BEYOND_A_DOUBLE.search(value):
+        with contextlib.suppress(ValueError, RecursionError):  # AwaitTurn's texts come from the runtime.
+            value = json.loads(value)
     response = {"name": answer.name, "response": {"error" if answer.is_error else "output": value}}
     return response | {"id": answer.id} if answer.id else response

@@ -4,21 +4,15 @@ from typing import Any
 
 from callwarden.providers.format import Answer, Format, Offer
 from callwarden.providers.replies import Asked, Reply, Unusable, member, objects
+from callwarden.registry.listing import Listing
 
 
 class Mcp(Format):
     name = "mcp"
 
     def define(self, offer: Offer) -> dict[str, Any]:
-        listing = offer.listing
-        hints = {
-            "readOnlyHint": listing.risk == "read",
-            "destructiveHint": listing.risk in ("high", "critical"),
-            "idempotentHint": listing.idempotent or listing.risk == "read",
-            "openWorldHint": listing.reaches_outside,
-        }
-        title = {"title": listing.display_name} if listing.display_name else {}
-        return offer.head | title | {"inputSchema": offer.schema, "annotations": hints}
+        title = {"title": offer.listing.display_name} if offer.listing.display_name else {}
+        return offer.head | title | {"inputSchema": offer.schema, "annotations": hints(offer.listing)}
 
     def read(self, reply: Any) -> Reply:
         calls = []
@@ -45,3 +39,12 @@ class Mcp(Format):
 
     def tell(self, text: str) -> list[dict[str, Any]]:
         return []
+
+
+def hints(listing: Listing) -> dict[str, bool]:
+    return {
+        "readOnlyHint": listing.risk == "read",
+        "destructiveHint": listing.risk in ("high", "critical"),
+        "idempotentHint": listing.risk == "read" or listing.idempotent,
+        "openWorldHint": listing.reaches_outside,
+    }

@@ -27,16 +27,16 @@ class Chat(Format):
             )
         is_message = isinstance(message, dict) and not message.keys().isdisjoint(("role", "tool_calls"))
         listed = objects(message.get("tool_calls") if is_message else message, "tool calls")
-        cut_off = member(reply, "finish_reason") in ("length", "content_filter")
+        reason = member(reply, "finish_reason")
         calls = []
         for call in listed:
             if not isinstance(function := member(call, "function", "custom"), dict):
                 raise Unusable(
                     "Give a whole completion, its message or its tool_calls, and not a stream's chunk."
                 )
-            is_cut = cut_off and call is listed[-1]
+            is_cut = reason == "content_filter" or (reason == "length" and call is listed[-1])
             calls.append(Asked(call.get("id"), function.get("name"), function.get("arguments"), is_cut))
-        return Reply(calls, cut_off)
+        return Reply(calls, reason == "length")
 
     def answer(self, answers: list[Answer]) -> list[dict[str, Any]]:
         return [{"role": "tool", "tool_call_id": each.id or "", "content": each.text} for each in answers]
@@ -56,13 +56,17 @@ class Responses(Format):
         items = objects(reply["output"] if is_whole else reply, "output items")
         if not all("type" in item or "role" in item for item in items):
             raise Unusable("Give a whole response, or its output items.")
-        cut_off = member(reply, "status") not in (None, "completed")
+        status = member(reply, "status") if is_whole else None
+        if status not in (None, "completed", "incomplete"):
+            raise Unusable(f"The response is {str(status)[:50]}, and only a finished one can be run.")
+        filtered = member(member(reply, "incomplete_details"), "reason") == "content_filter"
+        cut_off = status == "incomplete" and not filtered
         calls = [
             Asked(
                 item.get("call_id"),
                 item.get("name"),
                 item.get("arguments"),
-                item.get("status") not in (None, "completed") or (cut_off and item is items[-1]),
+                filtered or item.get("status") not in (None, "completed") or (cut_off and item is items[-1]),
             )
             for item in items
             if item.get("type") == "function_call"

@@ -21,6 +21,7 @@ class Asked(NamedTuple):
 class Reply(NamedTuple):
     calls: list[Asked]
     cut_off: bool = False
+    """By the token limit. A model that a filter stopped is not asked to go on."""
     malformed_call: bool = False
 
 

@@ -16,6 +16,7 @@ from callwarden.providers.choice import Choice
 from callwarden.providers.format import Format
 from callwarden.providers.names import original
 from callwarden.providers.replies import Asked, Reply, Unusable, exact_text, parse, whole_characters
+from callwarden.providers.subsets import own_names
 from callwarden_policy.errors import CallError, Denied, Fault, Invalid
 
 MAX_CALLS = 128
@@ -25,7 +26,8 @@ DEFAULT_OUTPUT_BYTES = 100_000
 _MAX_NAME = 256
 _MAX_IDS_BYTES = 100_000
 _CALL_CUT_OFF = Fault(
-    "reply_cut_off", "Your reply was cut off inside this call, so it did not run. Send it again, shorter."
+    "reply_cut_off",
+    "Your reply was cut off, so this call did not run. If it was too long, send it again, shorter.",
 )
 _ONE_AT_A_TIME = Fault("one_call_only", "Only one call may run in a turn. Send this one again by itself.")
 _CUT_OFF = Fault("reply_cut_off", "Your reply was cut off before its end. Go on, more briefly.")
@@ -73,7 +75,7 @@ async def run(
     pipeline: Pipeline, caller: Caller, calls: list[Written], choice: Choice, common: Request
 ) -> list[Result]:
     known = pipeline.reloader.catalogue.tools
-    chosen = None if choice.names is None else frozenset(original(name, known) for name in choice.names)
+    chosen = await own_names(pipeline, caller, choice.names)
     narrowed = chosen if chosen is None or common.only is None else chosen & common.only
     seen = Counter[str]()
 

@@ -118,7 +118,7 @@ Global___CallRequest: _TypeAlias = CallRequest  # noqa: Y015
 @_typing.final
 class Subset(_message.Message):
     """The tools that the runtime allows at this stage of its task, by their own or their published names.
-    An empty list allows none. It never adds to what policy allows.
+    At most 10,000, and an empty list allows none. It never adds to what policy allows.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

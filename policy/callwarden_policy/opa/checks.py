@@ -1,17 +1,17 @@
 """What a bundle must pass before it is used: compiling, the input schema, our own checks, and its tests."""
 
 import json
-import subprocess
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from callwarden_policy.errors import SetupError, did_you_mean, nearest
 from callwarden_policy.opa import silent_rules, tool_rules
-from callwarden_policy.opa.bundle import Bundle, is_test, shown_path
+from callwarden_policy.opa.bundle import Bundle, is_test, place_of
+from callwarden_policy.opa.command import Command, on_copy
+from callwarden_policy.opa.rule_tests import run_tests
+from callwarden_policy.opa.syntax import Node
 
-_SECONDS = 120
 _V0_HINT = " This is Rego v0 syntax; convert it with: opa fmt --v0-v1 --write rego/"
 
 
@@ -34,49 +34,32 @@ def check(opa: Path, bundle: Bundle, tools: Tools | None) -> list[str]:
     """Raises SetupError with each fault's file and line. Returns what is only suspect."""
     if not bundle.workspace_modules:
         return []
+    with on_copy(opa, bundle) as command:
+        warnings = check_rules(command, bundle, tools)
+        failed = [test for test in run_tests(command) if test.outcome in ("fail", "error")]
+    _fail([f"{test.place}: the test {test.name} fails" for test in failed])
+    return warnings
+
+
+def check_rules(
+    command: Command, bundle: Bundle, tools: Tools | None, modules: Mapping[str, Node] | None = None
+) -> list[str]:
+    """The checks that evaluate nothing."""
     schema = input_schema(tools.arguments if tools else None)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "bundle")
-        bundle.write(folder)
-        Path(scratch, "input.json").write_text(json.dumps(schema))
-
-        def run(*words: str) -> Any:
-            done = subprocess.run(
-                [opa, *words, "--format", "json"],
-                cwd=folder,
-                capture_output=True,
-                text=True,
-                timeout=_SECONDS,
-            )
-            try:
-                return json.loads(done.stdout or done.stderr or "{}")
-            except ValueError:
-                raise SetupError(f"rego/: {(done.stderr or done.stdout).strip()}") from None
-
-        try:
-            errors = run("check", ".", "--schema", "../input.json", "--max-errors", "-1").get("errors", [])
-            _fail([_compile_fault(error) for error in errors if not _is_about_arguments(error)])
-            modules = {
-                name: run("parse", name, "--json-include", "locations")
-                for name in bundle.files
-                if name.endswith(".rego")
-            }
-            own = {name: modules[name] for name in bundle.workspace_modules if not is_test(name)}
-            found = tool_rules.examine(own, tools.parameters) if tools else tool_rules.Findings()
-            _fail(
-                [
-                    _compile_fault(error)
-                    for error in errors
-                    if _place(error["location"]) not in found.idle_places
-                ]
-            )
-            _fail(found.faults + silent_rules.find(bundle, modules, schema))
-            results = run("test", "--bundle", ".") or []
-        except subprocess.TimeoutExpired:
-            raise SetupError(f"rego/: the checks took more than {_SECONDS} s") from None
-    failed = [test for test in results if test.get("fail") or test.get("error")]
-    _fail([f"{_place(test['location'])}: the test {test['name']} fails" for test in failed])
+    options = ("--schema", command.beside("input.json", json.dumps(schema).encode()), "--max-errors", "-1")
+    errors = command.json("check", ".", *options).get("errors", [])
+    fail_on(error for error in errors if not _is_about_arguments(error))
+    modules = modules or command.modules()
+    own = {name: modules[name] for name in bundle.workspace_modules if not is_test(name)}
+    found = tool_rules.examine(own, tools.parameters) if tools else tool_rules.Findings()
+    fail_on(error for error in errors if place_of(error["location"]) not in found.idle_places)
+    _fail(found.faults + silent_rules.find(bundle, modules, schema))
     return found.warnings
+
+
+def fail_on(errors: Iterable[Mapping[str, Any]]) -> None:
+    """Raises SetupError if the compiler reported any."""
+    _fail([_compile_fault(error) for error in errors])
 
 
 def _is_about_arguments(error: Mapping[str, Any]) -> bool:
@@ -86,10 +69,6 @@ def _is_about_arguments(error: Mapping[str, Any]) -> bool:
 def _fail(faults: list[str]) -> None:
     if faults:
         raise SetupError("\n".join(dict.fromkeys(faults)))
-
-
-def _place(location: Mapping[str, Any]) -> str:
-    return f"{shown_path(location['file'])}:{location['row']}"
 
 
 def _compile_fault(error: Mapping[str, Any]) -> str:
@@ -102,4 +81,4 @@ def _compile_fault(error: Mapping[str, Any]) -> str:
         message += "." + did_you_mean(nearest(wrong, map(str, details["oneOf"])))
         if _is_about_arguments(error):
             message += " No tool has that parameter."
-    return f"{_place(error['location'])}: {message}" if "location" in error else f"rego/: {message}"
+    return f"{place_of(error['location'])}: {message}" if "location" in error else f"rego/: {message}"

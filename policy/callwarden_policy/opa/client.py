@@ -41,8 +41,8 @@ class OpaClient:
         self._transport, self._package = transport, package
 
     @classmethod
-    def local(cls, unix_socket: str) -> Self:
-        return cls(LocalTransport(unix_socket, TIMEOUT_SECONDS))
+    def local(cls, unix_socket: str, seconds: float = TIMEOUT_SECONDS) -> Self:
+        return cls(LocalTransport(unix_socket, seconds))
 
     @classmethod
     async def remote(cls, url: str, package: str, token: str | None) -> Self:
@@ -72,6 +72,9 @@ class OpaClient:
         matches = filter(None, map(exit_line.match, trace.get("explanation", ())))
         return sorted({f"{shown_path(match[1])}:{match[2]}" for match in matches})
 
+    async def value(self, rule: str, policy_input: Mapping[str, Any]) -> Any:
+        return (await self._query(rule, policy_input, _STRICT))["result"]
+
     async def revision(self) -> str:
         return (await self.access(_NOBODY, [])).revision
 
@@ -90,12 +93,15 @@ class OpaClient:
         return reply
 
     async def _ask[T: BaseModel](self, rule: str, policy_input: Mapping[str, Any], shape: type[T]) -> T:
-        reply = await self._query(rule, policy_input, _STRICT)
-        try:
-            return shape.model_validate(reply["result"])
-        except ValidationError as error:
-            faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
-            raise PolicyError(f"the rule `{rule}` gave a malformed answer ({'; '.join(faults)})") from None
+        return well_formed(rule, (await self._query(rule, policy_input, _STRICT))["result"], shape)
 
     async def close(self) -> None:
         await self._transport.close_connection()  # type: ignore[no-untyped-call]
+
+
+def well_formed[T: BaseModel](rule: str, answer: Any, shape: type[T]) -> T:
+    try:
+        return shape.model_validate(answer)
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        raise PolicyError(f"the rule `{rule}` gave a malformed answer ({'; '.join(faults)})") from None

@@ -13,6 +13,8 @@ import httptools
 from opa_client.opa_async import AsyncOpaClient
 from pydantic_core import from_json, to_json
 
+_MAX_ANSWER_BYTES = 64 << 20
+
 
 class OpaRefused(Exception):
     """OPA answered with an error. Holds only the places in the rules: the messages quote argument values."""
@@ -24,11 +26,11 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast("asyncio.Transport", transport)
         self._parser = httptools.HttpResponseParser(self)
-        self._body: list[bytes] = []
+        self._body = bytearray()
         self._answered: asyncio.Future[None] | None = None
 
     def send(self, request: bytes) -> asyncio.Future[None]:
-        self._body, self._answered = [], asyncio.get_running_loop().create_future()
+        self._body, self._answered = bytearray(), asyncio.get_running_loop().create_future()
         self.transport.write(request)
         return self._answered
 
@@ -36,7 +38,9 @@ class _Connection(asyncio.Protocol):
         self._parser.feed_data(data)
 
     def on_body(self, body: bytes) -> None:
-        self._body.append(body)
+        self._body += body
+        if len(self._body) > _MAX_ANSWER_BYTES and self._answered and not self._answered.done():
+            self._answered.set_exception(OpaRefused(f"the answer is over {_MAX_ANSWER_BYTES >> 20} MB"))
 
     def on_message_complete(self) -> None:
         if self._answered and not self._answered.done():
@@ -48,14 +52,14 @@ class _Connection(asyncio.Protocol):
 
     def raise_for_status(self) -> None:
         if (status := self._parser.get_status_code()) != 200:
-            errors = from_json(b"".join(self._body)).get("errors", ())
+            errors = from_json(self._body).get("errors", ())
             places = [(each["code"], each["location"]) for each in errors if "location" in each]
             raise OpaRefused(
                 f"HTTP {status}" + "".join(f", {code} at {at['file']}:{at['row']}" for code, at in places)
             )
 
     async def json(self) -> Any:
-        return from_json(b"".join(self._body))
+        return from_json(self._body)
 
 
 class LocalTransport(AsyncOpaClient):

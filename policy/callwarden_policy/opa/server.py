@@ -11,8 +11,11 @@ from pathlib import Path
 from callwarden_policy.errors import SetupError
 from callwarden_policy.opa.bundle import Bundle
 from callwarden_policy.opa.client import TIMEOUT_SECONDS, OpaClient, PolicyError
+from callwarden_policy.opa.command import limit_memory
 
 _START_SECONDS = 30
+_DRAFT_SECONDS = 30
+_DRAFT_NICENESS = 5
 # Rules can read the environment, so the service's own stays out. Spare Go threads only add wake-ups.
 _ENVIRONMENT = {"GOGC": "300", "GOMAXPROCS": str(max(1, (os.cpu_count() or 1) // 2))}
 # PR_SET_PDEATHSIG, so that OPA ends with the service even if that is killed.
@@ -30,13 +33,16 @@ _OPTIONS = (
 
 
 class OpaServer:
-    def __init__(self, opa: Path, bundle: Bundle, parent: Path) -> None:
-        self._opa = opa
+    def __init__(self, opa: Path, bundle: Bundle, parent: Path | None, *, for_drafts: bool = False) -> None:
+        """A server `for_drafts` has bounded memory, yields the CPU to live calls, and has longer to answer."""
+        self._opa, self._for_drafts = opa, for_drafts
         self._folder = Path(tempfile.mkdtemp(prefix="opa-", dir=parent))
         bundle.write(self._folder / "rego")
         # A socket's path may have about a hundred bytes; through a descriptor, any folder will do.
         self._descriptor = os.open(self._folder, os.O_PATH)
-        self.client = OpaClient.local(f"/proc/self/fd/{self._descriptor}/opa.sock")
+        self.client = OpaClient.local(
+            f"/proc/self/fd/{self._descriptor}/opa.sock", _DRAFT_SECONDS if for_drafts else TIMEOUT_SECONDS
+        )
         self._process: subprocess.Popen[bytes] | None = None
 
     def is_running(self) -> bool:
@@ -54,6 +60,10 @@ class OpaServer:
                 stderr=output,
                 start_new_session=True,
             )
+        if self._for_drafts:
+            limit_memory(self._process.pid)
+            niceness = os.getpriority(os.PRIO_PROCESS, 0) + _DRAFT_NICENESS
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, niceness)
         deadline = asyncio.get_running_loop().time() + _START_SECONDS
         while self.is_running() and asyncio.get_running_loop().time() < deadline:
             try:

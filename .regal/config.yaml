@@ -1,4 +1,9 @@
 rules:
+  # A workspace's rules all join one package, wherever their files lie.
+  idiomatic:
+    directory-package-mismatch:
+      exclude-test-suffix: true
+      ignore: {files: ["examples/**"]}
   imports:
     unresolved-reference:
       level: error

@@ -1,38 +1,22 @@
 """The commands that set up, check and run a service."""
 
-import os
 import sys
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import Any
 
 import click
 
 from callwarden.addresses import DEFAULT_GRPC, DEFAULT_HTTP
 from callwarden.cli.common import workspace_option
+from callwarden.cli.policy import policy
+from callwarden.cli.starting import prepare, run
 from callwarden.workspace.layout import SETTINGS_FILE, Workspace
-
-
-def _prepare() -> None:
-    """Comes before the imports of the server, which need Linux."""
-    from callwarden.programs import require_linux
-
-    require_linux()
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-
-def _run[T](work: Coroutine[Any, Any, T]) -> T:
-    import uvloop
-
-    return uvloop.run(work)
 
 
 @click.command()
 @click.option("--keep", type=click.Path(path_type=Path), help="Make the workspace here, and leave it.")
 def demo(keep: Path | None) -> None:
     """Start a service on example data, and show governed calls from end to end."""
-    _prepare()
+    prepare()
     from callwarden.demo import run_demo
 
     run_demo(keep)
@@ -62,7 +46,7 @@ def init(directory: Path) -> None:
 @click.option("--http", "http_address", default=DEFAULT_HTTP, help="For /healthz, /readyz and /metrics.")
 def serve(workspace: Workspace, grpc_address: str, http_address: str) -> None:
     """Serve a workspace until SIGTERM or Ctrl-C."""
-    _prepare()
+    prepare()
     import logging
 
     from callwarden.service import Addresses, serve
@@ -70,7 +54,7 @@ def serve(workspace: Workspace, grpc_address: str, http_address: str) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     for package in ("callwarden", "callwarden_policy", "callwarden_sandbox"):
         logging.getLogger(package).setLevel(logging.INFO)
-    _run(serve(workspace, Addresses(grpc_address, http_address)))
+    run(serve(workspace, Addresses(grpc_address, http_address)))
 
 
 @click.command()
@@ -79,29 +63,11 @@ def serve(workspace: Workspace, grpc_address: str, http_address: str) -> None:
 )
 def doctor(workspace: Path | None) -> None:
     """Check that this machine can jail a call and run OPA, and name the cure if not."""
-    _prepare()
+    prepare()
     from callwarden.doctor import examine
 
     given = workspace or (Path() if Path(SETTINGS_FILE).exists() else None)
-    sys.exit(not _run(examine(Workspace(given) if given else None, click.echo)))
-
-
-@click.group()
-def policy() -> None:
-    """Work with the Rego policy."""
-
-
-@policy.command()
-@workspace_option
-@click.argument("target", type=click.Path(path_type=Path))
-def bundle(workspace: Workspace, target: Path) -> None:
-    """Check the rules, and write them with the default ones as a bundle (.tar.gz) for an external OPA."""
-    _prepare()
-    from callwarden.doctor import checked_bundle
-
-    checked = _run(checked_bundle(workspace))
-    checked.archive(target)
-    click.echo(f"Wrote revision {checked.revision} to {target}.")
+    sys.exit(not run(examine(Workspace(given) if given else None, click.echo)))
 
 
 COMMANDS = (demo, init, serve, doctor, policy)

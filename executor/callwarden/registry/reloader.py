@@ -17,6 +17,7 @@ from callwarden.registry.loader import Loader
 from callwarden.registry.tool import Tool
 from callwarden.store.tables import now
 from callwarden.validation.shapes import outline
+from callwarden.workbench import revisions
 from callwarden.workspace.layout import SETTINGS_FILE, Workspace
 from callwarden.workspace.settings import READ_AT_START, Settings
 from callwarden_policy.errors import SetupError
@@ -41,20 +42,29 @@ class Reloader:
         policy: Policy | None,
         opa: Path,
         folder: Path,
+        rules: Path | None = None,
     ) -> None:
-        """Without a `policy`, rules are checked but not served."""
+        """Without a `policy`, rules are checked but not served. `rules` stands in for the workspace's."""
         self.catalogue = Catalogue(settings)
         self.bundle: Bundle | None = None
         self.problems: list[str] = []
-        self.warnings: list[str] = []
+        self.notes: list[str] = []
+        """Warnings about the shadow policy."""
+        self._warnings: list[str] = []
         self.loaded_at = ""
         self._workspace, self._started_with, self._policy, self._opa = workspace, settings, policy, opa
+        signed, self._rules = settings.signed_policy, rules
+        self._signed = [workspace.root / signed.bundle, workspace.root / signed.public_key] if signed else []
         self._snapshots = folder / "code"
         self._snapshots.mkdir()
         self._loader = Loader(workspace.root, self._snapshots, sandbox)
         self._last_used: dict[Path, float] = {}
         self._loaded: Hashable = None
         self._passed: Any = None
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings + self.notes
 
     async def reload(self) -> None:
         began, self._loaded = now(), await asyncio.to_thread(self._fingerprint)
@@ -83,14 +93,12 @@ class Reloader:
 
     async def _reload_policy(self, tools: Catalogue, problems: list[str]) -> bool:
         """Whether the policy that is now active fits these tools' parameters."""
-        named = checks.Tools(
-            outline(tool.parameters.whole.document for tool in tools.tools.values()),
-            {name: frozenset(tool.parameters.known) for name, tool in tools.tools.items()},
-        )
+        named = named_in_rules(tools)
         with _noting(problems, "rego/"):
-            bundle = await asyncio.to_thread(Bundle.read, self._workspace.rego)
+            bundle = await asyncio.to_thread(self._read_policy)
             await self._check(bundle, named if tools.complete else None)
             if self._policy:
+                await asyncio.to_thread(revisions.keep, self._workspace.state, bundle)
                 await self._policy.activate(bundle)
             self.bundle = bundle
             return True
@@ -101,6 +109,13 @@ class Reloader:
         except SetupError:
             return False
         return True
+
+    def _read_policy(self) -> Bundle:
+        if self._rules or not self._signed:
+            return Bundle.read(self._rules or self._workspace.rego)
+        from callwarden_policy.opa.signing import verified
+
+        return verified(self._opa, *self._signed)
 
     def _with_earlier_parameters(self, tools: Catalogue) -> Catalogue:
         """A renamed parameter would switch off the rules on it. Other changes, removals too, go ahead."""
@@ -115,9 +130,9 @@ class Reloader:
 
     async def _check(self, bundle: Bundle, tools: checks.Tools | None) -> None:
         if self._passed != (bundle.revision, tools):
-            self.warnings = await asyncio.to_thread(checks.check, self._opa, bundle, tools)
+            self._warnings = await asyncio.to_thread(checks.check, self._opa, bundle, tools)
             self._passed = (bundle.revision, tools)
-            for warning in self.warnings:
+            for warning in self._warnings:
                 log.warning("%s", warning)
 
     async def watch(self) -> None:
@@ -140,7 +155,7 @@ class Reloader:
         for path in (
             self._workspace.settings_file,
             *files_under(self._workspace.tools),
-            *files_under(self._workspace.rego),
+            *(self._signed or files_under(self._workspace.rego)),
         ):
             with contextlib.suppress(OSError):
                 status = path.stat()
@@ -162,6 +177,13 @@ class Reloader:
             ):
                 del self._last_used[path]
                 shutil.rmtree(path)
+
+
+def named_in_rules(tools: Catalogue) -> checks.Tools:
+    return checks.Tools(
+        outline(tool.parameters.whole.document for tool in tools.tools.values()),
+        {name: frozenset(tool.parameters.known) for name, tool in tools.tools.items()},
+    )
 
 
 @contextlib.contextmanager

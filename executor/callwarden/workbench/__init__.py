@@ -1,0 +1,1 @@
+"""Trying a policy out: explaining, replaying and shadowing decisions."""

@@ -1,0 +1,126 @@
+"""A question that policy was asked, with what is known of its input and of the answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from pydantic import ValidationError
+
+from callwarden_policy.opa.answers import ApprovalNeeded, Decision, Obligations
+from callwarden_policy.opa.draft import HIDE, Draft
+from callwarden_policy.opa.reach import DECISION, Reach
+from callwarden_policy.opa.syntax import Steps
+from callwarden_sandbox.limits import Limits
+
+ERROR = "policy_error"
+VISIBLE = "visible"
+"""A tool that was hidden no longer is. What would become of the call is not known."""
+_STRICTNESS = {"allow": 0, VISIBLE: 0, "require_approval": 1, "deny": 2, ERROR: 2}
+
+
+class Verdict(NamedTuple):
+    """What a decision does to a call. Its reasons are left out, so that rewording one is no change."""
+
+    effect: str
+    risk: str = ""
+    approval: ApprovalNeeded | None = None
+    obligations: Obligations | None = None
+    """None for a refusal, and where the audit has only a digest of them."""
+
+    @classmethod
+    def of(cls, decision: Decision | None) -> Self:
+        if decision is None:
+            return cls(ERROR)
+        return cls.from_parts(decision.effect, decision.risk, decision.approval, decision.obligations)
+
+    @classmethod
+    def from_parts(
+        cls, effect: str, risk: str, approval: ApprovalNeeded | None, obligations: Obligations | None
+    ) -> Self:
+        if effect == "deny":
+            return cls(effect)
+        try:
+            for limits in obligations.limits if obligations else ():
+                Limits.model_validate(limits)
+        except ValidationError:
+            return cls(ERROR)
+        return cls(effect, risk, approval if effect == "require_approval" else None, obligations)
+
+    @property
+    def refuses(self) -> bool:
+        return self.effect in ("deny", ERROR)
+
+    def is_stricter_than(self, other: "Verdict") -> bool:
+        return _STRICTNESS[self.effect] > _STRICTNESS[other.effect]
+
+    def change_to(self, other: "Verdict") -> str:
+        """Such as `allow -> deny`, or `allow: masks, risk`. Empty if there is none."""
+        if self.effect != other.effect:
+            return f"{self.effect} -> {other.effect}"
+        if self == other:
+            return ""
+        before, after = self.terms(), other.terms()
+        return (
+            f"{self.effect}: {', '.join(sorted(n for n in before | after if before.get(n) != after.get(n)))}"
+        )
+
+    def terms(self) -> dict[str, Any]:
+        stated = self.obligations.model_dump(mode="json", exclude_defaults=True) if self.obligations else {}
+        terms = {"risk": self.risk, "approval": self.approval and self.approval.model_dump()} | stated
+        return {name: value for name, value in terms.items() if value}
+
+    def plain(self) -> dict[str, Any]:
+        return {"effect": self.effect} | self.terms()
+
+
+class Gap(NamedTuple):
+    """A part of the input that is not known."""
+
+    cause: str
+    """redacted, erased, not_recorded or hidden."""
+    path: Steps
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {'.'.join(self.path)}"
+
+
+@dataclass
+class Case:
+    call_id: str
+    tenant: str
+    tool: str
+    time: str
+    revision: str
+    input: dict[str, Any]
+    verdict: Verdict | None
+    """None where it was not recorded; the kept revision then has to say."""
+    gaps: list[Gap] = field(default_factory=list)
+    kind: str = "call"
+    """Or `query`, which a running tool made, or `hidden`, where only `hide` was asked."""
+    size: int = 0
+    has_secrets: bool = False
+    """Whether `input` holds sensitive values in clear, as that of a live call does."""
+
+    def reach(self, draft: Draft) -> Reach:
+        return draft.dependencies.of(HIDE if self.kind == "hidden" else DECISION, self.tool)
+
+    def gap_for(self, draft: Draft) -> Gap | None:
+        """Something unknown that the draft's answer may depend on."""
+        reach = self.reach(draft)
+        return next((gap for gap in self.gaps if reach.reads(gap.path)), None)
+
+
+def as_seen_by(tenant: str, tool: Mapping[str, Any]) -> dict[str, Any]:
+    """A tool's facts without the names of other tenants. Whether this one is listed stays as it was."""
+
+    def narrowed(part: Any) -> Any:
+        if isinstance(part, list):
+            return [narrowed(each) for each in part]
+        if not isinstance(part, Mapping):
+            return part
+        return {
+            name: [tenant if tenant in each else "(others)"] if name == "tenants" and each else narrowed(each)
+            for name, each in part.items()
+        }
+
+    return dict(narrowed(tool))

@@ -71,6 +71,11 @@ class Schema:
         completed = self._complete(self.document, valid, (), [], unfit)
         return completed if self._validator.is_valid(completed) else valid
 
+    def with_defaults(self, value: dict[str, Any]) -> dict[str, Any]:
+        """Every default, whether or not the result is valid. For comparing arguments, never for running them."""
+        completed: dict[str, Any] = self._complete(self.document, value, (), [], set())
+        return completed
+
     def _complete(self, shape: Any, value: Any, path: Path, added: list[Path], unfit: set[Any]) -> Any:
         if isinstance(value, float) and value.is_integer():
             types = types_of(self.document, shape)

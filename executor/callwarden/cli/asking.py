@@ -68,7 +68,9 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--max-tools", type=click.IntRange(1, 128), default=20, help="With more, search for them.")
     @click.option("--max-steps", type=click.IntRange(1), default=10, help="Model requests in a run.")
     @click.option("--max-tokens", type=click.IntRange(1), default=200_000, help="In a run, read and written.")
-    @click.option("--max-output-bytes", type=click.IntRange(1000, 640_000), default=16_000, help="Of a result.")
+    @click.option(
+        "--max-output-bytes", type=click.IntRange(1000, 640_000), default=16_000, help="Of a result."
+    )
     @click.option(
         "--price",
         type=_Number(0, 1e6),
@@ -79,7 +81,12 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     )
     @functools.wraps(command)
     def prepared(
-        client: "Client", model_url: str, model: str, model_timeout: float, fields: dict[str, Any], **rest: Any
+        client: "Client",
+        model_url: str,
+        model: str,
+        model_timeout: float,
+        fields: dict[str, Any],
+        **rest: Any,
     ) -> None:
         from callwarden.loop.model import Model
         from callwarden.loop.run import Options
@@ -105,7 +112,9 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--json", "as_json", is_flag=True, help="Print the whole run as one JSON object.")
 @with_client
 @with_model
-def ask(client: "Client", model: "Model", options: "Options", request: str, run_id: str, as_json: bool) -> None:
+def ask(
+    client: "Client", model: "Model", options: "Options", request: str, run_id: str, as_json: bool
+) -> None:
     """Have a model carry out REQUEST (- reads standard input) with this key's tools.
 
     Exits with 0 if it answered, 3 if a call still waits for approval, and otherwise 1.
@@ -133,7 +142,9 @@ def ask(client: "Client", model: "Model", options: "Options", request: str, run_
 
 @click.command("eval")
 @click.argument("path", metavar="CASES", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--min-selection", type=_Number(0, 1), default=1.0, help="The share of cases that must be right.")
+@click.option(
+    "--min-selection", type=_Number(0, 1), default=1.0, help="The share of cases that must be right."
+)
 @click.option("--min-arguments", type=_Number(0, 1), default=1.0)
 @click.option("--min-execution", type=_Number(0, 1), default=1.0)
 @click.option("--side-effects", is_flag=True, help="Really run, or hold, the calls that are not plain reads.")
@@ -219,6 +230,7 @@ def _fields_of(run: "Run") -> dict[str, Any]:
             "arguments": made.arguments,
             "call_id": made.result.call_id,
             "status": made.result.status,
+            "output": made.result.output,
             "error": made.result.error and made.result.error.message,
             "only_checked": made.rehearsed,
         }

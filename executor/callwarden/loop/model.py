@@ -111,7 +111,8 @@ class Model:
         self.name, self._key, self._fields = name, key, fields
         self._url = base.copy_with(path=f"{path}/chat/completions")
         self._http = httpx2.Client(
-            headers={"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {}),
+            headers={"content-type": "application/json"}
+            | ({"authorization": f"Bearer {key}"} if key else {}),
             timeout=timeout,
             trust_env=not is_loopback(base.host),
         )
@@ -159,4 +160,6 @@ class Model:
     def _error(self, what: str, body: bytes = b"") -> ModelError:
         detail = body.decode(errors="replace").strip()
         detail = (detail.replace(self._key, "[key]") if self._key else detail)[:500]
-        return ModelError(f"The model at {self._url.netloc.decode()} {what}{f': {detail}' if detail else '.'}")
+        return ModelError(
+            f"The model at {self._url.netloc.decode()} {what}{f': {detail}' if detail else '.'}"
+        )

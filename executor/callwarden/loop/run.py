@@ -119,7 +119,9 @@ class Loop:
             refused = next((fault.message for fault in faults if fault.code == "budget_exceeded"), "")
             if used_up := refused or self._used_up(run):
                 return "budget_exceeded", used_up
-            earlier.append([(e.tool, e.arguments, e.result.status, e.result.output) for e in made] or reply.text)
+            earlier.append(
+                [(e.tool, e.arguments, e.result.status, e.result.output) for e in made] or reply.text
+            )
             if earlier[-_MAX_SAME_TURNS:] == earlier[-1:] * _MAX_SAME_TURNS:
                 return "stuck", f"The model did the same {_MAX_SAME_TURNS} times, with the same result."
             messages += [reply.as_history(), *(answers or [_SAID_NOTHING])]

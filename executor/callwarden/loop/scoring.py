@@ -147,7 +147,9 @@ def _wrong_result(expected: Expected, made: Made) -> str:
         return f"{made.tool} ended as {result.status}{f': {result.error.message}' if result.error else ''}"
     if made.rehearsed:
         return ""
-    is_wrong = "output" in expected.model_fields_set and _canonical(result.output) != _canonical(expected.output)
+    is_wrong = "output" in expected.model_fields_set and _canonical(result.output) != _canonical(
+        expected.output
+    )
     if expected.rows is not None:
         rows = result.output.get("rows") if isinstance(result.output, dict) else None
         is_wrong |= not isinstance(rows, list) or (

@@ -20,6 +20,7 @@ _RETRIED = (408, 429, 500, 502, 503, 504, 529)
 _MAX_PAUSE = 30
 _MAX_REPLY_BYTES = 3 << 20
 _BYTES_PER_TOKEN = 4
+_CUT_OFF_BY = {"length": "the model's limit on tokens", "content_filter": "the provider's content filter"}
 
 
 class ModelError(Exception):
@@ -69,8 +70,13 @@ class Reply(_Part):
     usage: Usage | None = None
 
     @classmethod
-    def of(cls, call: ToolCall) -> Self:
-        return cls(choices=[_Choice(message=_Said(tool_calls=[call]))])
+    def of(cls, call: ToolCall, cut_off: bool) -> Self:
+        said = _Said(tool_calls=[call])
+        return cls(choices=[_Choice(message=said, finish_reason="length" if cut_off else None)])
+
+    @property
+    def cut_off_by(self) -> str:
+        return _CUT_OFF_BY.get(self.choices[0].finish_reason or "", "")
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -15,11 +15,12 @@ class Rehearsal(Loop):
         for call in reply.calls:
             tool, arguments = self.meant(call.function)
             checked = self.client.check(tool, arguments, run_id=run.run_id)
+            cut_off = bool(reply.cut_off_by) and call is reply.calls[-1]  # The service refuses that itself.
             # Checking first matters for a read too: if policy holds it, an approver would be asked.
-            if checked.status == "ok" and self._only_reads(tool):
+            if cut_off or (checked.status == "ok" and self._only_reads(tool)):
                 # It goes by the name that was judged here, so it cannot turn out to be another tool.
                 named = call.model_copy(update={"function": Function(name=tool, arguments=arguments)})
-                [message], [result] = super()._turn(Reply.of(named), run)
+                [message], [result] = super()._turn(Reply.of(named, cut_off), run)
             else:
                 message = {"role": "tool", "tool_call_id": call.id, "content": _told(checked)}
                 result = Made(tool, arguments, checked, rehearsed=True)

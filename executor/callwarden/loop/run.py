@@ -105,7 +105,10 @@ class Loop:
         earlier: list[Any] = []
         while True:
             reply = self._ask(messages, tools, run)
-            run.answer = "" if reply.calls else run.answer + reply.text
+            run.answer = "" if reply.calls else reply.text
+            # Asked to go on, a model starts again as often as it continues.
+            if not reply.calls and reply.cut_off_by:
+                return "cut_off", f"The answer was cut off by {reply.cut_off_by}."
             # No call runs whose result the model would never read.
             if reply.calls and (used_up := self._used_up(run)):
                 return "budget_exceeded", used_up

@@ -20,6 +20,8 @@ from callwarden.core import Core
 from callwarden.data.locations import Locator
 from callwarden.fronts.grpc_server import GrpcServer
 from callwarden.fronts.http_front import serving_http, status_routes
+from callwarden.fronts.mcp.front import McpFront
+from callwarden.fronts.mcp.http import mcp_routes
 from callwarden.identity.authenticator import Authenticator
 from callwarden.jails import proven_sandbox
 from callwarden.metrics import Metrics
@@ -108,11 +110,12 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         upkeep = Upkeep(core, resumer)
         await upkeep.tend()
 
-        routes = status_routes(upkeep.health, pipeline.metrics)
+        mcp = McpFront(core)
+        routes = mcp_routes(mcp, http_host) + status_routes(upkeep.health, pipeline.metrics)
         http_port = await stack.enter_async_context(
             serving_http(routes, http_host, http_port, settings.tls, workspace.root)
         )
-        grpc = GrpcServer(core)
+        grpc = GrpcServer(core, mcp)
         await grpc.set_ready(upkeep.health()["ready"])
         grpc_port = await grpc.start(wanted.grpc, settings.tls, workspace.root)
 
@@ -132,7 +135,9 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             if pipeline.admission.running:
                 log.info("Stopping. Calls in progress have %g s to finish.", settings.shutdown_seconds)
             await asyncio.gather(
-                grpc.stop(settings.shutdown_seconds), resumer.stop(settings.shutdown_seconds)
+                grpc.stop(settings.shutdown_seconds),
+                mcp.stop(settings.shutdown_seconds),
+                resumer.stop(settings.shutdown_seconds),
             )
             while pipeline.admission.running:  # Cancelled calls are still recording their endings.
                 await asyncio.sleep(0.01)

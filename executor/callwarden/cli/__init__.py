@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from callwarden.cli import approvals, audit, calling, control, keys, operating
+from callwarden.cli import approvals, audit, calling, control, keys, mcp, operating
 from callwarden_policy.errors import SetupError
 
 
@@ -27,6 +27,7 @@ class _Commands(click.Group):
         approvals.approvals,
         keys.keys,
         audit.audit,
+        mcp.mcp,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, field_validator, model_validator
 
 from callwarden.addresses import is_loopback
+from callwarden.fronts.mcp.settings import Mcp
 from callwarden.outside.settings import NamedSecret, Network
 from callwarden.search.settings import Search
 from callwarden.workspace.values import Name as Name
@@ -141,6 +142,7 @@ class Settings(Strict):
     approval_hours: _Hours = 24
     result_hours: _Hours = 24
     artifact_hours: _Hours = 24
+    mcp: Mcp = Mcp()
 
     # These are read once, at start.
     oidc: tuple[Issuer, ...] = ()

@@ -176,7 +176,10 @@ def test_a_value_with_one_reading_is_repaired(sent, meant, code):
             ("n", each)
             for each in ("007", "1,000", "1.000", "1e3", "1_0", "0x10", "\u0663", "2.5", 2.5, "", True)
         ),
-        *(("price", each) for each in ("1,5", "$5", "5%", "NaN", "1e999", "0.12345678901234567890123")),
+        *(
+            ("price", each)
+            for each in ("1,5", "2.500", "$5", "5%", "NaN", "1e999", "0.12345678901234567890123")
+        ),
         *(("flag", each) for each in ("yes", "0", 1, "")),
         *(("label", each) for each in (2134, True, ["a"], {"a": 1})),
         *(("grain", each) for each in ("weak", "m", "mW", "ab1")),

@@ -21,6 +21,7 @@ ABSENT = Reading(None, "dropped_null", "was null, and was taken as left out.")
 _NULLS = ("null", "None")
 # Not 007, 1,000, 1.000 or 1e3: each could be an id, or another country's number.
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.00?)?")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{2}0")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?([eE][+-]?[0-9]{1,3})?")
 # Anything else could be several items, or a list that was cut off.
 _ONE_ITEM = re.compile(r"[^\s,;|\[\]{}()<>\"'`\u3001\uff0c\uff1b]++")
@@ -33,6 +34,8 @@ def means_null(value: Any) -> bool:
 def as_type(text: str, types: Collection[str]) -> Reading | None:
     """The value that `text` spells, for a place that takes no string."""
     text = text.strip()
+    if _THOUSANDS.fullmatch(text):
+        return None
     if "null" in types and text in _NULLS:
         return _decoded(None, "null")
     if "boolean" in types and text.lower() in ("true", "false"):

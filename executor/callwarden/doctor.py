@@ -1,6 +1,8 @@
 """Checks a machine, and a workspace, without serving."""
 
+import asyncio
 import contextlib
+import dataclasses
 import logging
 import tempfile
 from collections.abc import AsyncIterator, Callable
@@ -11,7 +13,10 @@ from callwarden.data.locations import Locator
 from callwarden.data.reader import Reader, Readers
 from callwarden.identity.caller import Caller
 from callwarden.jails import proven_sandbox
-from callwarden.registry.catalogue import Catalogue
+from callwarden.outside import secrets
+from callwarden.registry.catalogue import Catalogue, build
+from callwarden.registry.folder import ToolFolder
+from callwarden.registry.loader import Loader
 from callwarden.registry.reloader import Reloader
 from callwarden.registry.tool import SqlAction
 from callwarden.store.database import exclusively
@@ -37,6 +42,14 @@ async def examine(workspace: Workspace | None, say: Callable[[str], None]) -> bo
         problems = loaded.problems + [
             each async for each in _source_problems(workspace, loaded.catalogue, sandbox, say)
         ]
+        if (search := loaded.catalogue.settings.search).embeds:
+            from callwarden.search.encoder import Encoder
+
+            try:
+                await asyncio.to_thread(Encoder, search, workspace.root)
+                say(f"ok    the search model {search.model or search.folder} loads")
+            except SetupError as error:
+                problems.append(str(error))
     for problem in problems:
         say(f"FAIL  {problem}")
     return not problems
@@ -48,6 +61,19 @@ async def checked_bundle(workspace: Workspace) -> Bundle:
     if loaded.problems or loaded.bundle is None:
         raise SetupError("\n".join(loaded.problems))
     return loaded.bundle
+
+
+async def loaded_tools(workspace: Workspace) -> tuple[Catalogue, ToolFolder]:
+    """It needs no OPA, data or secrets, which a checkout in CI would lack."""
+    settings, files = workspace.settings(), ToolFolder(workspace.tools)
+    async with _sandbox(workspace) as (sandbox, folder):
+        (snapshots := folder / "code").mkdir()
+        catalogue = await build(
+            Loader(workspace.root, snapshots, sandbox), files, settings, Catalogue(settings)
+        )
+    unread = set(secrets.problems(workspace.root, settings))
+    problems = tuple(each for each in catalogue.problems if each not in unread)
+    return dataclasses.replace(catalogue, problems=problems), files
 
 
 @contextlib.asynccontextmanager

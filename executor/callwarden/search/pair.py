@@ -16,7 +16,9 @@ from callwarden_policy.errors import Fault, Invalid
 FIND, CALL = "find_tools", "call_tool"
 NAMES = frozenset((FIND, CALL))
 _NOTHING_FITS = "No tool fits. Try other words, in the language that the tools are described in."
-_TOO_LARGE = "The tools in left_out also fit, but are too large for this reply. Search for one by its name."
+_TOO_LARGE = (
+    "The tools in left_out also fit, but are too large for this reply. Ask for one by its name, with limit 1."
+)
 
 
 def _define(name: str, risk: Any, description: str, required: str, /, **properties: Any) -> Definition:
@@ -107,16 +109,16 @@ def _reply(tools: list[Tool], budget: int) -> bytes:
     """A part of a schema is of no use, so a definition fits whole or is left out."""
     if not tools:
         return to_json({"tools": [], "advice": _NOTHING_FITS})
-    shown = [
-        {"name": each.name, "description": each.description, "parameters": each.input_schema}
-        for each in (tool.listing for tool in tools)
-    ]
-    reply: dict[str, Any] = {"tools": shown}
-    left_out: list[str] = []
-    while len(text := to_json(reply)) > budget:
-        if shown:
-            left_out.insert(0, str(shown.pop()["name"]))
-        else:
-            left_out.pop()
-        reply |= {"left_out": left_out, "advice": _TOO_LARGE}
-    return text
+    shown: list[dict[str, Any]] = []
+    left_out = [tool.name for tool in tools]
+    longest = sorted(left_out, key=len)[-DEFAULT_LIMIT:]
+    room = budget - len(to_json({"tools": [], "left_out": longest, "advice": _TOO_LARGE}))
+    for each in (tool.listing for tool in tools):
+        definition = {"name": each.name, "description": each.description, "parameters": each.input_schema}
+        if (size := len(to_json(definition)) + 1) <= room:
+            room -= size
+            shown.append(definition)
+            left_out.remove(each.name)
+    if not left_out:
+        return to_json({"tools": shown})
+    return to_json({"tools": shown, "left_out": left_out[:DEFAULT_LIMIT], "advice": _TOO_LARGE})

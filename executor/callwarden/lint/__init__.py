@@ -1,0 +1,1 @@
+"""Finds what makes models choose or call tools badly."""

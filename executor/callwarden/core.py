@@ -6,6 +6,7 @@ from pathlib import Path
 from callwarden.approvals.desk import Desk
 from callwarden.audit.committer import Committer
 from callwarden.identity.authenticator import Authenticator
+from callwarden.notices.outbox import Outbox
 from callwarden.pipeline.pipeline import Pipeline
 from callwarden.search.finder import Finder
 from callwarden.store.store import Store
@@ -26,6 +27,7 @@ class Core:
     authenticator: Authenticator
     pipeline: Pipeline
     desk: Desk
+    outbox: Outbox
 
     @property
     def finder(self) -> Finder:

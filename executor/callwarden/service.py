@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
 import resource
@@ -25,6 +26,9 @@ from callwarden.fronts.mcp.http import mcp_routes
 from callwarden.identity.authenticator import Authenticator
 from callwarden.jails import proven_sandbox
 from callwarden.metrics import Metrics
+from callwarden.notices.approvers import tell_approvers
+from callwarden.notices.notifier import Notifier
+from callwarden.notices.outbox import Outbox
 from callwarden.outside.egress import Egress
 from callwarden.pipeline.admission import Admission
 from callwarden.pipeline.authority import Authority
@@ -49,6 +53,8 @@ from callwarden_policy.opa.engine import ExternalPolicy, ManagedPolicy, Policy
 log = logging.getLogger(__name__)
 
 _UPKEEP_SECONDS = 0.5
+
+type _Chore = Callable[[], Awaitable[None]]
 
 
 class Addresses(NamedTuple):
@@ -87,8 +93,9 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         if policy.outage:
             log.error("Not ready, and every call is refused: %s", policy.outage)
 
+        notifier = Notifier(workspace.root, egress)
         authority, ledger = Authority(policy, store.reading), Ledger(store, committer)
-        runner = Runner(sandbox, Queries(sandbox, locator, authority), egress)
+        runner = Runner(sandbox, Queries(sandbox, locator, authority), egress, notifier)
         finder = await stack.enter_async_context(contextlib.aclosing(Finder(workspace, reloader, authority)))
         pipeline = Pipeline(
             reloader,
@@ -104,7 +111,8 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         )
         authenticator = Authenticator(store.reading, committer, settings.oidc)
         desk = Desk(store, committer, policy, reloader)
-        core = Core(workspace, folder, opa, store, committer, policy, authenticator, pipeline, desk)
+        outbox = Outbox(notifier, reloader, committer)
+        core = Core(workspace, folder, opa, store, committer, policy, authenticator, pipeline, desk, outbox)
         resumer = Resumer(store, authenticator, pipeline, desk)
         stack.push_async_callback(resumer.stop, 0)
         upkeep = Upkeep(core, resumer)
@@ -127,7 +135,13 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
                 await grpc.set_ready(upkeep.health()["ready"])
                 await upkeep.tend()
 
-        tasks = [asyncio.create_task(_forever(work)) for work in (policy.supervise, reloader.watch, tend)]
+        chores: list[_Chore] = [
+            policy.supervise,
+            reloader.watch,
+            tend,
+            functools.partial(tell_approvers, core),
+        ]
+        tasks = [asyncio.create_task(_forever(work)) for work in chores]
         try:
             yield Addresses(f"{grpc_host}:{grpc_port}", f"{http_host}:{http_port}")
         finally:
@@ -147,7 +161,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             await upkeep.tend()
 
 
-async def _forever(work: Callable[[], Awaitable[None]]) -> None:
+async def _forever(work: _Chore) -> None:
     while True:
         try:
             await work()

@@ -22,6 +22,13 @@ from callwarden_sandbox.limits import Limits
 _NOT_YET = Grant(why_not="Business rules and validators run before policy, so they have no network.")
 
 
+def bounds_of(call: Call) -> list[Bound]:
+    bounds = [Bound("Policy", rules) for rules in call.obligations.egress_only]
+    if (rules := call.catalogue.settings.egress_by_tenant.get(call.caller.tenant)) is not None:
+        bounds.append(Bound("The tenant's egress list", rules))
+    return bounds
+
+
 class Egress:
     def __init__(self, root: Path, settings: Settings) -> None:
         self._root, network, proxy = root, settings.network, None
@@ -70,10 +77,7 @@ class Egress:
         tenant, settings = call.caller.tenant, call.catalogue.settings
         if not call.committed:
             return self.passage(tenant, _NOT_YET, call.limits, (), call.egress)
-        bounds = [Bound("Policy", rules) for rules in call.obligations.egress_only]
-        if tenant in settings.egress_by_tenant:
-            bounds.append(Bound("The tenant's egress list", settings.egress_by_tenant[tenant]))
-        grant = Grant(call.tool.definition.grants, bounds, only_reads, call.obligations.read_egress)
+        grant = Grant(call.tool.definition.grants, bounds_of(call), only_reads, call.obligations.read_egress)
         credentials = self.credentials(settings, call.tool.declaration.secrets, tenant)
         return self.passage(tenant, grant, call.limits, credentials, call.egress)
 

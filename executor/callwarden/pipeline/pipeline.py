@@ -123,7 +123,7 @@ class Pipeline:
             await self.runner.apply_rules(call, rules)
             if call.held and call.arguments != call.validated:
                 raise Denied(_NOT_AS_APPROVED)
-        await self.runner.find_what_it_reads(call)
+        await self.runner.resolve(call)
         lap("prepare")
 
         # 5. Policy, approval and budgets, then commit the start. A call that loses a race returns the winner.

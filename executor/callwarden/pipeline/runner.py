@@ -6,12 +6,14 @@ import hashlib
 from pydantic_core import to_json
 
 from callwarden.data.reader import Table
+from callwarden.notices import tool as notifications
+from callwarden.notices.notifier import Notifier
 from callwarden.outside import hindsight
 from callwarden.outside.egress import Egress
 from callwarden.pipeline.call import Call
 from callwarden.pipeline.host import Host
 from callwarden.pipeline.queries import Queries
-from callwarden.registry.tool import HttpAction, SqlAction, Step
+from callwarden.registry.tool import HttpAction, NotifyAction, SqlAction, Step
 from callwarden.validation.parsing import parse_arguments
 from callwarden_policy.errors import CallError, Failed, Fault, Invalid
 from callwarden_sandbox.egress import proxy
@@ -21,7 +23,8 @@ from callwarden_sandbox.limits import MB
 
 
 class Runner:
-    def __init__(self, sandbox: Sandbox, queries: Queries, egress: Egress) -> None:
+    def __init__(self, sandbox: Sandbox, queries: Queries, egress: Egress, notifier: Notifier) -> None:
+        self._notifier = notifier
         self._sandbox, self._queries, self._egress = sandbox, queries, egress
 
     async def apply_rules(self, call: Call, step: Step) -> None:
@@ -36,7 +39,10 @@ class Runner:
             )
             raise Failed(Fault("tool_crashed", message)) from None
 
-    async def find_what_it_reads(self, call: Call) -> None:
+    async def resolve(self, call: Call) -> None:
+        """Finds what the call reads, or where it sends, for policy to judge."""
+        if isinstance(call.tool.action, NotifyAction):
+            notifications.prepare(call)
         if isinstance(call.tool.action, SqlAction):
             await self._queries.prepare(call, call.tool.action)
 
@@ -48,6 +54,8 @@ class Runner:
                 return await self._queries.run(call, action)
             case HttpAction():
                 return await self._http(call, action)
+            case NotifyAction():
+                return await notifications.run(call, self._notifier)
 
     async def _step(self, call: Call, step: Step) -> bytes:
         await self._queries.wait_for_sources(call)

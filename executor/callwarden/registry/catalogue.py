@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from callwarden.notices import definition as notifications
 from callwarden.outside import secrets
 from callwarden.registry import sql_tools
 from callwarden.registry.declaration import YamlDeclaration
@@ -75,7 +76,8 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
         if tool.is_free_form
         for role in tool.declaration.roles or ("agent", "admin")
     }
-    for definition in sql_tools.companions(tuple(sorted(roles))) if roles else ():
+    built_in = sql_tools.companions(tuple(sorted(roles))) if roles else []
+    for definition in built_in + notifications.definitions(settings.channels):
         tools.setdefault(definition.declaration.name, Tool(definition, settings))
     return Catalogue(
         settings,

@@ -82,7 +82,12 @@ class HttpAction:
         return Image("callwarden_sandbox.runners.http", Interpreter.own(), tenant)
 
 
-type Action = Step | SqlAction | HttpAction
+@dataclass(frozen=True)
+class NotifyAction:
+    kind: ClassVar = "notification"
+
+
+type Action = Step | SqlAction | HttpAction | NotifyAction
 
 
 @dataclass(frozen=True)

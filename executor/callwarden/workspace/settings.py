@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, fie
 
 from callwarden.addresses import is_loopback
 from callwarden.fronts.mcp.settings import Mcp
+from callwarden.notices.settings import Channel
 from callwarden.outside.settings import NamedSecret, Network
 from callwarden.search.settings import Search
 from callwarden.workspace.values import Name as Name
@@ -43,6 +44,9 @@ def safe_url(url: str) -> str:
 
 
 type _Url = Annotated[str, AfterValidator(safe_url)]
+type _Site = Annotated[
+    str, Field(pattern=r"^https?://[^/?#@\s]+/?$"), AfterValidator(lambda url: url.rstrip("/"))
+]
 
 
 class Location(Strict):
@@ -132,6 +136,9 @@ class Settings(Strict):
     sources: dict[Name, Source] = Field(default_factory=dict)
     secrets: dict[Name, NamedSecret] = Field(default_factory=dict)
     egress_by_tenant: dict[Name, tuple[Rule, ...]] = Field(default_factory=dict)
+    channels: dict[Name, Channel] = Field(default_factory=dict)
+    public_url: _Site | None = None
+    """Where people and clients reach the HTTP port."""
     venv: Path | None = None
     venv_by_file: dict[str, Path] = Field(default_factory=dict)
     ceiling: Limits = CEILING

@@ -34,6 +34,12 @@ require_approval contains {"code": "risk_tier", "message": message} if {
 
 risk contains input.tool.risk
 
+# The model chose who gets the message.
+risk contains "high" if {
+	input.tool.kind == "notification"
+	some _ in object.get(input.arguments, "to", [])
+}
+
 deny_approver contains {"code": "not_an_approver", "message": "It takes an approver of the call's tenant."} if {
 	not defaults.approver_has_standing
 }

@@ -117,13 +117,15 @@ class Passage:
         async with self.request(method, parsed, headers, body or None, decode=True) as reply:
             return reply, b"".join([chunk async for chunk in reply.chunks])
 
-    async def connect(self, protocol: str, destination: Destination) -> socket.socket:
+    @contextlib.asynccontextmanager
+    async def connection(self, protocol: str, destination: Destination) -> AsyncIterator[socket.socket]:
         """For protocols that the service itself speaks. No jail is ever given a plain connection."""
         with self.attempt(protocol, destination) as record:
             private = any(rule.private for rule in self.grant.admit(destination))
             route = await self.router.route(destination, private=private, direct=True)
             record["address"] = ",".join(route.addresses)
-            return await self.dialler.connect(route, destination)
+            with await self.dialler.connect(route, destination) as connected:
+                yield connected
 
     def _with_credentials(
         self, record: dict[str, Any], route: Route, method: str, url: Url, headers: CIMultiDict[str]

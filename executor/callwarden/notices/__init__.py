@@ -1,0 +1,1 @@
+"""Messages to people and systems, on named channels, through the proxy."""

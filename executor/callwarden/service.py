@@ -44,6 +44,7 @@ from callwarden.registry.reloader import Reloader
 from callwarden.search.finder import Finder
 from callwarden.store.store import Store
 from callwarden.upkeep import Upkeep
+from callwarden.workbench.shadow import Shadow
 from callwarden.workspace.layout import Workspace
 from callwarden.workspace.settings import Settings
 from callwarden_policy.errors import SetupError
@@ -138,6 +139,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         chores: list[_Chore] = [
             policy.supervise,
             reloader.watch,
+            Shadow(core).watch,
             tend,
             functools.partial(tell_approvers, core),
         ]

@@ -56,6 +56,7 @@ class Authority:
     async def find(self, call: Call) -> None:
         """A tool that the caller may not use gets the same answer as one that does not exist."""
         disabled = disabled_tools(self._connection, call.caller)
+        call.result.revision = self._policy.revision
         asked, known = call.request.tool, call.catalogue.tools
         if tool := known.get(original(asked, known) if call.request.published else asked):
             [access] = await self._access(call.caller, call.catalogue, [tool])

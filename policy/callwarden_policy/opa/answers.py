@@ -27,7 +27,10 @@ class Reason(_Answer):
 
 
 type _Reasons = tuple[
-    Annotated[Reason, BeforeValidator(lambda given: {"message": given} if isinstance(given, str) else given)],
+    Annotated[
+        Reason,
+        BeforeValidator(lambda given: {"message": given} if isinstance(given, str) else given, str | Reason),
+    ],
     ...,
 ]
 

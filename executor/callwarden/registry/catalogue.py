@@ -19,6 +19,7 @@ from callwarden_policy.errors import SetupError, did_you_mean, nearest
 class _File(NamedTuple):
     inputs: Hashable
     """All that the definitions were made from."""
+    settings: str
     definitions: list[Definition]
 
 
@@ -41,6 +42,7 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
     ]
     problems += secrets.problems(loader.root, settings)
     used = settings.model_dump_json(include={"sources", "secrets", "venv", "venv_by_file", "ceiling"})
+    loader.forget()
 
     async def read(name: str) -> _File | None:
         inputs, last = (folder.version(name), used), earlier.files.get(name)
@@ -48,27 +50,39 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
             return last
         try:
             definitions = await loader.load(folder, settings, name)
-            await asyncio.to_thread(_check, definitions, settings)
-            return _File(inputs, definitions)
+            checked = last.definitions if last and last.settings == used else []
+            definitions = await asyncio.to_thread(_checked, definitions, settings, checked)
+            return _File(inputs, used, definitions)
         except SetupError as error:
             problems.append(str(error))
             return last
 
     loaded = dict(zip(folder.tool_files, await asyncio.gather(*map(read, folder.tool_files)), strict=True))
+    return await asyncio.to_thread(_assembled, loaded, settings, earlier, problems)
+
+
+def _assembled(
+    loaded: dict[str, _File | None], settings: Settings, earlier: Catalogue, problems: list[str]
+) -> Catalogue:
     files: dict[str, _File] = {}
     taken: dict[str, Definition] = {}
     # An unchanged file keeps its names, so that a new file cannot take over another's calls.
     for name in sorted(loaded, key=lambda name: _names(loaded[name]) != _names(earlier.files.get(name))):
         for candidate in filter(None, (loaded[name], earlier.files.get(name))):
             try:
-                taken = _joined(taken, candidate.definitions)
+                taken |= _by_name(candidate.definitions, taken)
                 files[name] = candidate
                 break
             except SetupError as error:
                 problems.append(str(error))
 
+    same = earlier.tools if earlier.settings == settings else {}
     tools = {
-        name: Tool(definition, settings) for name, definition in taken.items() if definition.fits(settings)
+        name: same[name]
+        if name in same and same[name].definition is definition
+        else Tool(definition, settings)
+        for name, definition in taken.items()
+        if definition.fits(settings)
     }
     roles = {
         role
@@ -92,10 +106,12 @@ def _names(file: _File | None) -> set[str]:
     return {definition.declaration.name for definition in file.definitions} if file else set()
 
 
-def _joined(taken: dict[str, Definition], definitions: list[Definition]) -> dict[str, Definition]:
-    joined = dict(taken)
+def _by_name(definitions: list[Definition], taken: dict[str, Definition]) -> dict[str, Definition]:
+    joined: dict[str, Definition] = {}
     for definition in definitions:
-        first = joined.setdefault(definition.declaration.name, definition)
+        first = taken.get(definition.declaration.name) or joined.setdefault(
+            definition.declaration.name, definition
+        )
         if first is not definition:
             raise SetupError(
                 f"{definition.place}: the name {first.declaration.name!r} is taken by {first.place}"
@@ -103,15 +119,24 @@ def _joined(taken: dict[str, Definition], definitions: list[Definition]) -> dict
     return joined
 
 
-def _check(definitions: list[Definition], settings: Settings) -> None:
-    faults = []
+def _checked(
+    definitions: list[Definition], settings: Settings, earlier: list[Definition]
+) -> list[Definition]:
+    """A tool that an edit left as it was keeps all that was worked out from it."""
+    faults, kept = [], []
+    known = {each.declaration.name: each for each in earlier}
     for definition in definitions:
         try:
-            _check_one(definition, settings)
+            if (last := known.get(definition.declaration.name)) and last.is_same_as(definition):
+                kept.append(last.at(definition.place))
+            else:
+                _check_one(definition, settings)
+                kept.append(definition)
         except (ValueError, TypeError, RecursionError) as error:
             faults.append(f"{definition.place}: {definition.declaration.name}: {error}")
     if faults:
         raise SetupError("\n".join(faults))
+    return kept
 
 
 def _check_one(definition: Definition, settings: Settings) -> None:

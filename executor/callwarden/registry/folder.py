@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import tempfile
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,10 +59,17 @@ class ToolFolder:
         }
         self._using_tool = {name for name, tree in self._trees.items() if any(map(_uses_tool, _nodes(tree)))}
         self.tool_files = [name for name in self.files if self._declares_tools(name)]
+        self._shared = self.files.keys() - self.tool_files
 
     def version(self, name: str) -> str:
         """Changes with any file that this tool file's tools can use. A YAML file can name any module."""
-        return self._digest(self._seen_with([name] if name in self._trees else [name, *self._trees]))
+        if name in self._trees:
+            return self._digest(self._seen_with([name]))
+        return self._digest({name}) + self._version_of_all_code
+
+    @cached_property
+    def _version_of_all_code(self) -> str:
+        return self._digest(self._seen_with([*self._trees]))
 
     def snapshot(self, parent: Path, module: str | None) -> Path:
         names = self._seen_with([f"{module}.py"] if module else [])
@@ -88,7 +96,7 @@ class ToolFolder:
             if (name := waiting.pop()) in self.files and name not in reached:
                 reached.add(name)
                 waiting += (file for _, file in _imports(name, self._trees.get(name)))
-        return set(self.files) - set(self.tool_files) | reached
+        return self._shared | reached
 
     def _digest(self, names: set[str]) -> str:
         listing = [(name, self.files[name].mode, self.files[name].digest) for name in sorted(names)]

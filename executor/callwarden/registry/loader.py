@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from callwarden.registry import sql_tools
 from callwarden.registry.declaration import Declaration, ToolsFile, YamlDeclaration
@@ -41,14 +41,24 @@ class Loader:
     def __init__(self, root: Path, snapshots: Path, sandbox: Sandbox) -> None:
         self.root, self._snapshots, self._sandbox = root, snapshots, sandbox
         self._jails = asyncio.Semaphore(os.cpu_count() or 1)
+        self._codes: dict[tuple[Path | None, str | None], Code] = {}
+        self._answers: dict[tuple[Code, bytes], Any] = {}
+
+    def forget(self) -> None:
+        """Before each reading of the folder. Within one, thousands of tools may share a program or a module."""
+        self._codes, self._answers = {}, {}
 
     def _code(self, folder: ToolFolder, settings: Settings, name: str, module: str | None) -> Code:
         venv = settings.venv_by_file.get(name, settings.venv)
+        if known := self._codes.get((venv, module)):
+            return known
         try:
             interpreter = Interpreter.of(self.root / venv) if venv else Interpreter.own()
         except SetupError as error:
             raise SetupError(f"tools/{name}:1: {error}") from None
-        return Code(folder.snapshot(self._snapshots, module), interpreter, module, proxy=module is None)
+        code = Code(folder.snapshot(self._snapshots, module), interpreter, module, proxy=module is None)
+        self._codes[venv, module] = code
+        return code
 
     async def load(self, folder: ToolFolder, settings: Settings, name: str) -> list[Definition]:
         if "/" in name:
@@ -60,7 +70,7 @@ class Loader:
         file = await asyncio.to_thread(YamlFile, f"tools/{name}", folder.files[name].content)
         return [
             await self._define(folder, settings, name, file.place(("tools", index)), declared)
-            for index, declared in enumerate(file.parse(ToolsFile).tools)
+            for index, declared in enumerate((await asyncio.to_thread(file.parse, ToolsFile)).tools)
         ]
 
     async def _load_python(self, folder: ToolFolder, settings: Settings, name: str) -> list[Definition]:
@@ -104,7 +114,8 @@ class Loader:
         else:
             command = [CODE + word[1:] if word.startswith("./") else word for word in declared.command or ()]
             action = Step(self._code(folder, settings, name, None), {"do": "run", "command": command})
-            if obstacle := await self._ask(action.code, place, {"do": "describe", "command": command}):
+            files = [command[0], *(word for word in command[1:] if word.startswith(CODE))]
+            if obstacle := await self._ask(action.code, place, {"do": "describe", "command": files}):
                 raise SetupError(f"{place}: {obstacle}")
         if not declared.rules:
             return Definition(place, declared, action)
@@ -143,9 +154,10 @@ class Loader:
     async def _ask(self, code: Code, place: str, request: dict[str, Any]) -> Any:
         try:
             async with self._jails:
-                return from_json(
-                    await self._sandbox.run_once(code.image(""), Job(request, b"", IMPORT_LIMITS))
-                )
+                if (key := (code, to_json(request))) not in self._answers:
+                    job = Job(request, b"", IMPORT_LIMITS)
+                    self._answers[key] = from_json(await self._sandbox.run_once(code.image(""), job))
+                return self._answers[key]
         except Stopped as error:
             raise SetupError(
                 f"{place}: importing the file did not finish ({error.code}). An import gets "

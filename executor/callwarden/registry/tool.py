@@ -1,9 +1,11 @@
 """A loaded tool."""
 
+import copy
+import dataclasses
 import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -19,6 +21,8 @@ from callwarden_policy.opa.engine import Keyed
 from callwarden_sandbox.inside.worker import CODE
 from callwarden_sandbox.jail.image import Image, Interpreter, Mount
 from callwarden_sandbox.limits import lowest
+
+_own_interpreter = cache(Interpreter.own)
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,17 @@ class Definition:
             declared.secrets
         )
 
+    def is_same_as(self, other: "Definition") -> bool:
+        """By version too, since to Python a default of 1 equals one of true."""
+        return dataclasses.replace(other, place=self.place) == self and other.version == self.version
+
+    def at(self, place: str) -> "Definition":
+        if place == self.place:
+            return self
+        moved = copy.copy(self)  # Unlike dataclasses.replace, this keeps the cached properties.
+        object.__setattr__(moved, "place", place)
+        return moved
+
     @property
     def snapshots(self) -> list[Path]:
         return [step.code.folder for step in (self.action, self.prepare) if isinstance(step, Step)]
@@ -113,7 +128,9 @@ class Definition:
     @cached_property
     def version(self) -> str:
         steps = [step for step in (self.action, self.prepare) if isinstance(step, Step)]
-        environments = [step.code.interpreter for step in steps if step.code.interpreter != Interpreter.own()]
+        environments = [
+            step.code.interpreter for step in steps if step.code.interpreter != _own_interpreter()
+        ]
         return _digest([self.declaration, [folder.name for folder in self.snapshots], environments])
 
     @cached_property

@@ -1,14 +1,14 @@
 """The active policy: a supervised OPA of our own, or somebody else's."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cachetools import TTLCache
-
 from callwarden_policy.errors import SetupError
+from callwarden_policy.opa.access_cache import AccessCache
 from callwarden_policy.opa.answers import Access, Decision, Review
 from callwarden_policy.opa.bundle import Bundle
 from callwarden_policy.opa.client import OpaClient, PolicyError
@@ -16,8 +16,7 @@ from callwarden_policy.opa.server import OpaServer
 
 log = logging.getLogger(__name__)
 
-_ACCESS_SECONDS = 30
-_ACCESS_ENTRIES = 50_000
+_LONG_LIST = 100
 _RETRY_SECONDS = 1.0
 
 type Keyed = tuple[Hashable, Mapping[str, Any]]
@@ -33,7 +32,7 @@ class Policy:
         self.reads_usage = True
         """False only if no rule can depend on input.usage."""
         self._client: OpaClient | None = None
-        self._access: TTLCache[Hashable, Access] = TTLCache(_ACCESS_ENTRIES, _ACCESS_SECONDS)
+        self._access = AccessCache()
 
     async def decide(self, policy_input: Mapping[str, Any]) -> Decision:
         return await self._connected().decide(policy_input)
@@ -46,11 +45,18 @@ class Policy:
 
     async def access(self, caller: Keyed, tools: Sequence[Keyed]) -> list[Access]:
         """One round trip for all the answers that are not cached. A decision asks the same rules afresh."""
-        answers = [self._access.get((self.revision, caller[0], key)) for key, _ in tools]
-        if missing := [index for index, answer in enumerate(answers) if answer is None]:
-            fresh = await self._connected().access(caller[1], [tools[index][1] for index in missing])
-            for index, answer in zip(missing, fresh.tools, strict=True):
-                answers[index] = self._access[fresh.revision, caller[0], tools[index][0]] = answer
+        known = self._access.of(self.revision, caller[0])
+        answers = [known.answers.get(key) for key, _ in tools]
+        if not all(answers):
+            # Lists that come together wait for the first one's answer. A call waits for no list.
+            async with known.asking if len(tools) > _LONG_LIST else contextlib.nullcontext():
+                answers = [known.answers.get(key) for key, _ in tools]
+                if missing := [index for index, answer in enumerate(answers) if answer is None]:
+                    fresh = await self._connected().access(caller[1], [tools[index][1] for index in missing])
+                    for index, answer in zip(missing, fresh.tools, strict=True):
+                        answers[index] = answer
+                    keys = (tools[index][0] for index in missing)
+                    self._access.add(fresh.revision, caller[0], zip(keys, fresh.tools, strict=True))
         return [answer for answer in answers if answer is not None]
 
     def _connected(self) -> OpaClient:

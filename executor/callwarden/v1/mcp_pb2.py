@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63\x61llwarden/v1/mcp.proto\x12\rcallwarden.v1\"\xb4\x01\n\x0cRelayRequest\x12\x0f\n\x07message\x18\x01 \x01(\x0c\x12\x18\n\x10protocol_version\x18\x02 \x01(\t\x12\x0e\n\x06search\x18\x03 \x01(\x08\x12\x39\n\x07options\x18\x04 \x03(\x0b\x32(.callwarden.v1.RelayRequest.OptionsEntry\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1d\n\rRelayResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32R\n\nMcpService\x12\x44\n\x05Relay\x12\x1b.callwarden.v1.RelayRequest\x1a\x1c.callwarden.v1.RelayResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63\x61llwarden/v1/mcp.proto\x12\rcallwarden.v1\"\xb4\x01\n\x0cRelayRequest\x12\x0f\n\x07message\x18\x01 \x01(\x0c\x12\x18\n\x10protocol_version\x18\x02 \x01(\t\x12\x0e\n\x06search\x18\x03 \x01(\x08\x12\x39\n\x07options\x18\x04 \x03(\x0b\x32(.callwarden.v1.RelayRequest.OptionsEntry\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"3\n\rRelayResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x14\n\x0cnotification\x18\x02 \x01(\x0c\x32R\n\nMcpService\x12\x44\n\x05Relay\x12\x1b.callwarden.v1.RelayRequest\x1a\x1c.callwarden.v1.RelayResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,7 +38,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RELAYREQUEST_OPTIONSENTRY']._serialized_start=177
   _globals['_RELAYREQUEST_OPTIONSENTRY']._serialized_end=223
   _globals['_RELAYRESPONSE']._serialized_start=225
-  _globals['_RELAYRESPONSE']._serialized_end=254
-  _globals['_MCPSERVICE']._serialized_start=256
-  _globals['_MCPSERVICE']._serialized_end=338
+  _globals['_RELAYRESPONSE']._serialized_end=276
+  _globals['_MCPSERVICE']._serialized_start=278
+  _globals['_MCPSERVICE']._serialized_end=360
 # @@protoc_insertion_point(module_scope)

@@ -70,7 +70,11 @@ class Bridge:
 
     def _finish(self, request_id: wire.RequestId, method: Any, call: Any) -> None:
         try:
-            reply = b"".join(piece.data for piece in call)
+            reply = b""
+            for piece in call:
+                reply += piece.data
+                if piece.notification:
+                    self._write(piece.notification)
             if method == "initialize":
                 self._usual.protocol_version = json.loads(reply).get("result", {}).get("protocolVersion", "")
             self._write(reply)

@@ -8,7 +8,7 @@ from callwarden.providers.names import published
 from callwarden.registry.listing import Listing
 
 RESULT, PARTIAL = "result", "partial_output"
-_PARTIAL = {"type": "object", "description": "The first page of an output that is too large to return whole."}
+_PARTIAL = {"description": "The first page of an output that is too large to return whole."}
 _STORES = ("$defs", "definitions")
 _STORED = re.compile(r"#/(\$defs|definitions)/([\w.-]+)")
 _PLAIN_OBJECT = {"type", "title", "description", "properties", "required", "additionalProperties"}

@@ -1,16 +1,36 @@
 """What the two transports share: the SDK, loaded at first use, and the requests in progress."""
 
 import asyncio
+import itertools
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from callwarden.core import Core
 from callwarden.fronts.grpc_door import Door
 from callwarden.fronts.mcp.asking import Asking
-from callwarden.fronts.mcp.wire import Reply
+from callwarden.fronts.mcp.wire import INTERNAL_ERROR, Reply, failure, id_in, notification, progress_token
 from callwarden.pipeline.release import Stopping
 
 if TYPE_CHECKING:
     from callwarden.fronts.mcp.protocol import Protocol
+
+_PING_SECONDS, _PROGRESS_SECONDS = 15, 1
+_CANCELLED = "The request was cancelled. A tool with side effects may have acted already."
+
+
+async def signs_of_life(task: asyncio.Task[Reply], message: Any) -> AsyncIterator[bytes]:
+    """Until the task is done: progress if the client asked for it, which holds off its timeout, or else b""."""
+    token = progress_token(message)
+    pause = _PING_SECONDS if token is None else _PROGRESS_SECONDS
+    for seconds in itertools.count(pause, pause):
+        if (await asyncio.wait([task], timeout=pause))[0]:
+            return
+        told = {"progressToken": token, "progress": seconds, "message": f"Running for {seconds} s."}
+        yield b"" if token is None else notification("progress", told)
+
+
+def reply_of(task: asyncio.Task[Reply], message: Any) -> Reply:
+    return Reply(failure(id_in(message), INTERNAL_ERROR, _CANCELLED)) if task.cancelled() else task.result()
 
 
 class McpFront:

@@ -15,13 +15,12 @@ from callwarden.fronts.grpc_door import REFUSALS
 from callwarden.fronts.http_front import has_client_certificate
 from callwarden.fronts.mcp import wire
 from callwarden.fronts.mcp.asking import Asking, checked
-from callwarden.fronts.mcp.front import McpFront
+from callwarden.fronts.mcp.front import McpFront, reply_of, signs_of_life
 from callwarden.fronts.mcp.sessions import Sessions
 from callwarden.fronts.mcp.site import METADATA_PATH, PATH, Site
 from callwarden.fronts.mcp.wire import Reply
 from callwarden.fronts.messages import Malformed
 
-PING_SECONDS = 15
 _JSON, _EVENTS, _SESSION, _OPTION = "application/json", "text/event-stream", "mcp-session-id", "callwarden-"
 _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
@@ -29,7 +28,6 @@ _STATUSES = {
     StatusCode.PERMISSION_DENIED: 403,
     StatusCode.RESOURCE_EXHAUSTED: 429,
 }
-_CANCELLED = "The request was cancelled. A tool with side effects may have acted already."
 
 
 def mcp_routes(front: McpFront, host: str) -> list[BaseRoute]:
@@ -100,7 +98,11 @@ class _Endpoint:
                 cancelled.cancel()
             return Response(status_code=202)
         response = await self._exchange(request, message, self._front.start(message, text, asking), session)
-        if response.status_code == 200 and message["method"] == "initialize":
+        if (
+            response.status_code == 200
+            and isinstance(message, dict)
+            and message.get("method") == "initialize"
+        ):
             response.headers[_SESSION] = self._sessions.open(asking.caller)
         return response
 
@@ -135,22 +137,16 @@ class _Endpoint:
         gone.add_done_callback(lambda _: task.cancel())
         task.add_done_callback(lambda _: gone.cancel())
 
-        def reply() -> Reply:
-            if task.cancelled():
-                return Reply(wire.failure(request_id, wire.INTERNAL_ERROR, _CANCELLED))
-            return task.result()
+        async def events(first: bytes) -> AsyncIterator[bytes]:
+            yield _event(first)
+            async for sign in signs:
+                yield _event(sign)
+            yield _event(reply_of(task, message).body)
 
-        async def events() -> AsyncIterator[bytes]:
-            while not task.done():
-                yield b": ping\n\n"
-                await asyncio.wait([task], timeout=PING_SECONDS)
-            yield b"event: message\ndata: %s\n\n" % reply().body
-
-        streams = _EVENTS in request.headers.get("accept", "")
-        await asyncio.wait([task], timeout=PING_SECONDS if streams else None)
-        if task.done():
-            return Response(*reply(), media_type=_JSON)
-        return StreamingResponse(events(), media_type=_EVENTS, headers={"x-accel-buffering": "no"})
+        async for first in (signs := signs_of_life(task, message)):
+            if _EVENTS in request.headers.get("accept", ""):
+                return StreamingResponse(events(first), 200, {"x-accel-buffering": "no"}, _EVENTS)
+        return Response(*reply_of(task, message), media_type=_JSON)
 
 
 async def _body(request: Request) -> bytes | None:
@@ -162,6 +158,10 @@ async def _body(request: Request) -> bytes | None:
         if len(body) > wire.MAX_MESSAGE_BYTES:
             return None
     return bytes(body)
+
+
+def _event(message: bytes) -> bytes:
+    return b"event: message\ndata: %s\n\n" % message if message else b": ping\n\n"
 
 
 def _refusal(status: int, message: str, code: int = wire.INVALID_REQUEST) -> Response:

@@ -6,7 +6,7 @@ from pydantic_core import from_json
 
 from callwarden.fronts.grpc_door import Context, credential_of
 from callwarden.fronts.mcp.asking import Asking, checked
-from callwarden.fronts.mcp.front import McpFront
+from callwarden.fronts.mcp.front import McpFront, reply_of, signs_of_life
 from callwarden.fronts.mcp.wire import MAX_MESSAGE_BYTES, TOO_LARGE
 from callwarden.fronts.messages import Malformed
 from callwarden.v1 import mcp_pb2 as pb
@@ -29,6 +29,11 @@ class Relays(McpServiceServicer):
                 raise Malformed(f"The message is not JSON ({error}).") from None
             options = checked(request.options)
             asking = Asking(credential_of(context), caller, options, request.search, request.protocol_version)
-            body = (await self._front.start(message, text, asking)).body
+            task = self._front.start(message, text, asking)
+        context.add_done_callback(lambda _: task.cancel())  # type: ignore[arg-type]
+        async for sign in signs_of_life(task, message):
+            if sign:
+                yield pb.RelayResponse(notification=sign)
+        body = reply_of(task, message).body
         for start in range(0, len(body), _PIECE_BYTES):
             yield pb.RelayResponse(data=body[start : start + _PIECE_BYTES])

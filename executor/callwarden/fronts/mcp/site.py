@@ -31,7 +31,8 @@ class Site:
         if not (is_local or any_name or (host and host == _host(public.netloc))):
             return "This service does not go by that Host. Its operator can set mcp.url in callwarden.yaml."
         origin = headers.get("origin")
-        if origin in (None, f"{public.scheme}://{public.netloc}", *self.settings.mcp.origins):
+        own = f"{public.scheme}://{public.netloc}" if public.netloc else None
+        if origin in (None, own, *self.settings.mcp.origins):
             return ""
         if is_local and is_loopback(_host((origin or "").partition("://")[2])):
             return ""

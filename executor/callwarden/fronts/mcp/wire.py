@@ -26,9 +26,18 @@ def failure(request_id: RequestId | None, code: int, message: str, data: Any = N
     return to_json({"jsonrpc": "2.0", "id": request_id, "error": error})
 
 
+def notification(method: str, params: dict[str, Any]) -> bytes:
+    return to_json({"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params})
+
+
 def id_in(message: Any, name: str = "id") -> RequestId | None:
     found = message.get(name) if isinstance(message, dict) else None
     return found if type(found) in (str, int) else None
+
+
+def progress_token(message: Any) -> RequestId | None:
+    params = message.get("params") if isinstance(message, dict) else None
+    return id_in(params.get("_meta") if isinstance(params, dict) else None, "progressToken")
 
 
 def cancelled_by(message: dict[str, Any]) -> RequestId | None:

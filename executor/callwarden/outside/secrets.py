@@ -1,6 +1,8 @@
 """Reads the workspace's secrets. A file is read for each call, so that it can be rotated."""
 
+import functools
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,9 +40,28 @@ def problems(root: Path, settings: Settings) -> Iterator[str]:
                 _value(root, place)
             except SetupError as error:
                 yield f"callwarden.yaml: secrets.{name}: {error}"
+    for name, channel in settings.channels.items():
+        for kept in (
+            channel.webhook,
+            channel.slack,
+            channel.signing_secret,
+            channel.smtp and channel.smtp.password,
+        ):
+            try:
+                if isinstance(kept, Secret):
+                    kept.reveal(root)
+            except SetupError as error:
+                yield f"callwarden.yaml: channels.{name}: {error}"
+
+
+@functools.cache
+def _is_among_tools(root: Path, file: Path) -> bool:
+    return Path(os.path.normpath(root / file)).is_relative_to(root / "tools")
 
 
 def _value(root: Path, place: Secret) -> str:
+    if place.file and _is_among_tools(root, place.file):
+        raise SetupError(f"every tool can read {place.file}, so move it out of tools/ and change the secret")
     secret = place.reveal(root).strip()
     if len(secret) < MIN_LENGTH or not secret.isprintable():
         raise SetupError(

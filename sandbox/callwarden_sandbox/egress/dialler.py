@@ -58,6 +58,8 @@ class Dialler:
     ) -> aiohttp.ClientResponse:
         proxy, secure = route.proxy, url.scheme == "https"
         for_proxy = {"Proxy-Authorization": proxy.authorization} if proxy and proxy.authorization else None
+        if for_proxy and not secure:  # There is no CONNECT to carry it.
+            headers.update(for_proxy)
         may_be_resent = method in READING and not body
 
         async def attempt(address: str, seconds: float) -> aiohttp.ClientResponse:

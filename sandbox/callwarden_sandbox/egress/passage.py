@@ -47,7 +47,8 @@ class Passage:
     """Requests other than GET and HEAD whose fate is not known."""
 
     def __post_init__(self) -> None:
-        self.mask = Mask(credential.secret for credential in self.credentials)
+        self._secrets = [credential.secret for credential in self.credentials]
+        self.mask = Mask(self._secrets)
         self._room = self.limits.egress_mb * MB - sum(attempt.get("bytes", 0) for attempt in self.attempts)
 
     @contextlib.contextmanager
@@ -92,6 +93,10 @@ class Passage:
             record["bytes"] = 0
             self._spend(record, len(url.target) + sum(len(name) + len(value) for name, value in sent.items()))
             url = self._with_credentials(record, route, method, url, sent)
+            if (
+                route.proxy and route.proxy.authorization and url.scheme == "http"
+            ):  # It travels in the request.
+                self.mask, decode = Mask([*self._secrets, route.proxy.authorization.split()[-1]]), True
             if decode := decode or bool(self.credentials):
                 fields.ask_for_readable(sent)
             sent["Host"] = url.authority

@@ -4,36 +4,31 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
-import tempfile
 from collections.abc import AsyncIterator, Callable
-from pathlib import Path
 
 from callwarden import programs
 from callwarden.data.locations import Locator
 from callwarden.data.reader import Reader, Readers
 from callwarden.identity.caller import Caller
-from callwarden.jails import proven_sandbox
 from callwarden.outside import secrets
 from callwarden.registry.catalogue import Catalogue, build
 from callwarden.registry.folder import ToolFolder
 from callwarden.registry.loader import Loader
-from callwarden.registry.reloader import Reloader
 from callwarden.registry.tool import SqlAction
-from callwarden.store.database import exclusively
+from callwarden.workbench.offline import load, own_sandbox
 from callwarden.workspace.layout import Workspace
 from callwarden_policy.errors import CallError, SetupError
-from callwarden_policy.opa.bundle import Bundle
 from callwarden_sandbox.jail.pool import Sandbox
 from callwarden_sandbox.jail.profile import host_id
 
 
 async def examine(workspace: Workspace | None, say: Callable[[str], None]) -> bool:
     say(f"ok    OPA is {await programs.opa()}")
-    async with _sandbox(workspace) as (sandbox, folder):
+    async with own_sandbox(workspace) as (sandbox, folder):
         say(f"ok    a jailed probe ran as host user {host_id()}, and every barrier held")
         if workspace is None:
             return True
-        loaded = await _loaded(workspace, sandbox, folder)
+        loaded = await load(workspace, sandbox, folder)
         say(f"ok    {len(loaded.catalogue.tools)} tools load")
         if loaded.bundle:
             say(f"ok    policy revision {loaded.bundle.revision} passes its checks and tests")
@@ -55,18 +50,10 @@ async def examine(workspace: Workspace | None, say: Callable[[str], None]) -> bo
     return not problems
 
 
-async def checked_bundle(workspace: Workspace) -> Bundle:
-    async with _sandbox(workspace) as (sandbox, folder):
-        loaded = await _loaded(workspace, sandbox, folder)
-    if loaded.problems or loaded.bundle is None:
-        raise SetupError("\n".join(loaded.problems))
-    return loaded.bundle
-
-
 async def loaded_tools(workspace: Workspace) -> tuple[Catalogue, ToolFolder]:
     """It needs no OPA, data or secrets, which a checkout in CI would lack."""
     settings, files = workspace.settings(), ToolFolder(workspace.tools)
-    async with _sandbox(workspace) as (sandbox, folder):
+    async with own_sandbox(workspace) as (sandbox, folder):
         (snapshots := folder / "code").mkdir()
         catalogue = await build(
             Loader(workspace.root, snapshots, sandbox), files, settings, Catalogue(settings)
@@ -74,23 +61,6 @@ async def loaded_tools(workspace: Workspace) -> tuple[Catalogue, ToolFolder]:
     unread = set(secrets.problems(workspace.root, settings))
     problems = tuple(each for each in catalogue.problems if each not in unread)
     return dataclasses.replace(catalogue, problems=problems), files
-
-
-@contextlib.asynccontextmanager
-async def _sandbox(workspace: Workspace | None) -> AsyncIterator[tuple[Sandbox, Path]]:
-    if workspace:
-        with exclusively(workspace.state):
-            pass
-    with tempfile.TemporaryDirectory(dir=workspace.state if workspace else None) as folder:
-        async with proven_sandbox(Path(folder)) as sandbox:
-            yield sandbox, Path(folder)
-
-
-async def _loaded(workspace: Workspace, sandbox: Sandbox, folder: Path) -> Reloader:
-    logging.getLogger(Reloader.__module__).disabled = True  # Its problems are printed here instead.
-    reloader = Reloader(workspace, workspace.settings(), sandbox, None, await programs.opa(), folder)
-    await reloader.reload()
-    return reloader
 
 
 async def _source_problems(

@@ -1,5 +1,6 @@
 """Loads the model and embeds tools in a thread of its own, which nothing waits for."""
 
+import contextlib
 import logging
 import os
 import queue
@@ -34,6 +35,8 @@ class Embedder:
         self._thread.start()
 
     def follow(self, tools: Sequence[Listing]) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._wanted.get_nowait()  # Only the latest matters.
         self._wanted.put(tools)
 
     def blend(

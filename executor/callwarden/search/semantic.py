@@ -12,10 +12,10 @@ from callwarden.search.encoder import Encoder, Vectors, unit
 from callwarden.search.lexical import ends
 from callwarden.search.words import UNSPACED, keywords, split, texts_of
 
-_WHOLE, _TOKEN, _WORDS, _LEXICAL = 1.0, 0.55, 0.9, 0.08
+_WHOLE, _TOKEN, _WORDS, _LEXICAL = 1.0, 0.7, 1.1, 0.07
 _NAME_WEIGHT = 0.7
 _SHORTLIST = 60
-_MAX_WORDS = 48
+_MAX_WORDS = 64
 _MAX_CHARACTERS = 1200
 
 
@@ -30,7 +30,7 @@ def meaning_of(tool: Listing, encoder: Encoder, embed: Callable[[str], Vectors])
     body = f"{description[:_MAX_CHARACTERS]} {' '.join(split(parameters))} {choices[:300]}".strip()
     # Apart, so that a long description does not drown the name, nor a brand name the description.
     vector = embed(f"{name}: {body} {details[:400]}") + embed(body or name) + _NAME_WEIGHT * embed(name)
-    return Meaning(unit(vector), {word: embed(word) for word in _words(f"{name} {description}")[:_MAX_WORDS]})
+    return Meaning(unit(vector), {word: embed(word) for word in _words(f"{name} {body}")[:_MAX_WORDS]})
 
 
 def _words(text: str) -> list[str]:
@@ -48,7 +48,7 @@ def blend(
     tokens = encoder.tokens(text if len(text) <= _MAX_CHARACTERS else "".join(ends([*text], _MAX_CHARACTERS)))
     whole = unit(tokens.mean(axis=0))
     gist = whole if UNSPACED.search(text) else encoder.vector(" ".join(words))
-    asked = np.vstack([(whole + gist) / 2, unit(tokens[1:-1])])
+    asked = np.vstack([(whole + gist) / 2, unit(tokens[1:-1] if len(tokens) > 2 else tokens)])
     # Not a matrix product, for which BLAS would start threads that spin on every core.
     likeness = np.einsum("td,qd->tq", np.array([each.vector for each in meanings]), asked)
     by_meaning = _WHOLE * likeness[:, 0] + _TOKEN * likeness[:, 1:].max(axis=1)

@@ -24,5 +24,8 @@ tools:
   - name: word_count
     description: Count the words of the arguments.
     risk: read
-    parameters: {type: object, properties: {text: {type: string}}, required: [text]}
+    parameters:
+      type: object
+      properties: {text: {type: string, description: The text to count.}}
+      required: [text]
     command: [wc, -w]

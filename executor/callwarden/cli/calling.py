@@ -12,6 +12,7 @@ import click
 
 from callwarden.addresses import DEFAULT_GRPC
 from callwarden.cli.common import json_option, print_json, print_rows
+from callwarden.cli.tools import lint
 
 if TYPE_CHECKING:
     from callwarden.client import Client, Result, ToolInfo
@@ -165,4 +166,5 @@ def download(client: "Client", artifact_id: str, target: IO[bytes]) -> None:
     target.flush()
 
 
+tools.add_command(lint)
 COMMANDS = (call, wait_for, tools, download)

@@ -131,7 +131,7 @@ def _selection_options[T: Callable[..., None]](command: T) -> T:
 def _selection(tenant: str | None, tool: str | None, since: str | None, until: str | None) -> "Selection":
     from callwarden.workbench.history import Selection
 
-    return Selection.of(tenant, tool, since, until)
+    return Selection.of(tenant, tool, since, until)._replace(by_operator=True)
 
 
 def _print_call(finding: dict[str, Any]) -> None:

@@ -131,6 +131,8 @@ class Reloader:
     async def _check(self, bundle: Bundle, tools: checks.Tools | None) -> None:
         if self._passed != (bundle.revision, tools):
             self._warnings = await asyncio.to_thread(checks.check, self._opa, bundle, tools)
+            if self._signed and bundle != Bundle.of(bundle.workspace_files):
+                self._warnings.append("The signed bundle has another version's default rules. Sign it again.")
             self._passed = (bundle.revision, tools)
             for warning in self._warnings:
                 log.warning("%s", warning)

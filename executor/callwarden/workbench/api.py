@@ -5,7 +5,11 @@ dataclasses of plain data, or raises SetupError with a message for the user. `fi
 folder, as texts by path; it is evaluated without its tests, within bounds, and cannot reach outside OPA.
 """
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import itertools
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from callwarden.identity.caller import Caller
@@ -23,10 +27,24 @@ from callwarden_policy.opa.bundle import DEFAULTS, Bundle, is_policy_file, shown
 from callwarden_policy.opa.draft import Draft
 
 MAX_FILES = 100
-MAX_BYTES = 1 << 20
+MAX_BYTES = 256 << 10
 REPLAY_SECONDS = 90
+_MAX_DEPTH = 100
 _CHECK_SECONDS = 30
 _PRIVATE = "tenants/"
+_places = threading.BoundedSemaphore(2)
+
+
+@contextlib.contextmanager
+def _evaluating() -> Iterator[None]:
+    if not _places.acquire(blocking=False):
+        raise SetupError("Two trials are under way. Try again shortly.")
+    try:
+        yield
+    except RecursionError:
+        raise SetupError("The rules or their data are nested too deeply.") from None
+    finally:
+        _places.release()
 
 
 def policy_files(state: Path, revision: str, *, tenant: str | None) -> dict[str, str]:
@@ -38,6 +56,7 @@ def policy_files(state: Path, revision: str, *, tenant: str | None) -> dict[str,
     }
 
 
+@_evaluating()
 def explain_call(
     opa: Path, state: Path, call_id: str, *, tenant: str | None, files: Mapping[str, str] | None = None
 ) -> list[Explanation]:
@@ -46,6 +65,7 @@ def explain_call(
     return explain.explain_call(opa, state, call_id, tenant=tenant, draft=draft)
 
 
+@_evaluating()
 def explain_imagined(
     opa: Path,
     state: Path,
@@ -77,6 +97,7 @@ def explain_imagined(
     return explain.explain(opa, draft, case)
 
 
+@_evaluating()
 def replay_draft(
     opa: Path,
     state: Path,
@@ -109,12 +130,15 @@ def _draft(opa: Path, files: Mapping[str, str]) -> Draft:
         if not name.startswith(DEFAULTS)
     }
     if len(own) > MAX_FILES or sum(map(len, own.values())) > MAX_BYTES:
-        raise SetupError(f"A draft may have {MAX_FILES} files, and {MAX_BYTES >> 20} MB in all.")
+        raise SetupError(f"A draft may have {MAX_FILES} files, and {MAX_BYTES >> 10} KB in all.")
     for name in own:
         if not is_policy_file(name) or len(name.encode(errors="replace")) > 200 or not name.isprintable():
             raise SetupError(
                 f"{name[:200]!r} is not the path of a .rego, data.json or data.yaml file in rego/."
             )
+        steps = (1 if bracket in b"([{" else -1 for bracket in re.sub(rb"[^][(){}]", b"", own[name]))
+        if max(itertools.accumulate(steps), default=0) > _MAX_DEPTH:  # OPA's parser slows down steeply.
+            raise SetupError(f"{name!r} is nested too deeply.")
         if any(other.startswith(f"{name}/") for other in own):
             raise SetupError(f"{name!r} is both a file and a folder.")
     return Draft.of(opa, Bundle.of(own), seconds=_CHECK_SECONDS)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
-from callwarden_policy.opa.answers import ApprovalNeeded, Decision, Obligations
+from callwarden_policy.opa.answers import Decision
 from callwarden_policy.opa.draft import HIDE, Draft
 from callwarden_policy.opa.reach import DECISION, Reach
 from callwarden_policy.opa.syntax import Steps
@@ -23,27 +24,31 @@ class Verdict(NamedTuple):
 
     effect: str
     risk: str = ""
-    approval: ApprovalNeeded | None = None
-    obligations: Obligations | None = None
+    approval: Mapping[str, Any] | None = None
+    obligations: Mapping[str, Any] | None = None
     """None for a refusal, and where the audit has only a digest of them."""
 
     @classmethod
     def of(cls, decision: Decision | None) -> Self:
         if decision is None:
             return cls(ERROR)
-        return cls.from_parts(decision.effect, decision.risk, decision.approval, decision.obligations)
+        stated = {name: to_jsonable_python(each) for name, each in vars(decision.obligations).items() if each}
+        return cls.from_parts(decision.effect, decision.risk, vars(decision.approval), stated)
 
     @classmethod
     def from_parts(
-        cls, effect: str, risk: str, approval: ApprovalNeeded | None, obligations: Obligations | None
+        cls, effect: str, risk: str, approval: Mapping[str, Any] | None, obligations: Mapping[str, Any] | None
     ) -> Self:
+        """The parts are JSON values, as the audit has them."""
         if effect == "deny":
             return cls(effect)
-        try:
-            for limits in obligations.limits if obligations else ():
-                Limits.model_validate(limits)
-        except ValidationError:
-            return cls(ERROR)
+        if obligations:
+            try:
+                for limits in obligations.get("limits", ()):
+                    Limits.model_validate(limits)
+            except ValidationError:
+                return cls(ERROR)
+            obligations = {name: sorted(map(_stated, each), key=str) for name, each in obligations.items()}
         return cls(effect, risk, approval if effect == "require_approval" else None, obligations)
 
     @property
@@ -65,12 +70,19 @@ class Verdict(NamedTuple):
         )
 
     def terms(self) -> dict[str, Any]:
-        stated = self.obligations.model_dump(mode="json", exclude_defaults=True) if self.obligations else {}
-        terms = {"risk": self.risk, "approval": self.approval and self.approval.model_dump()} | stated
+        terms = {"risk": self.risk, "approval": self.approval, **(self.obligations or {})}
         return {name: value for name, value in terms.items() if value}
 
     def plain(self) -> dict[str, Any]:
         return {"effect": self.effect} | self.terms()
+
+
+def _stated(obligation: Any) -> Any:
+    """Without the fields that say nothing, of which another version may have more or fewer."""
+    if not isinstance(obligation, dict):
+        return obligation
+    fields = ((name, _stated(value)) for name, value in obligation.items())
+    return {name: value for name, value in fields if value not in (None, {})}
 
 
 class Gap(NamedTuple):

@@ -44,7 +44,7 @@ class Comparison:
     def __init__(self, opa: Path, state: Path, draft: Draft, folder: Path | None = None) -> None:
         self.draft = draft
         self._opa, self._state, self._folder = opa, state, folder
-        self._trial = Trial(opa, draft, folder)
+        self._quick, self._naming = Trial(opa, draft, folder, name_rules=False), Trial(opa, draft, folder)
         # The audit is read in order, so one earlier revision is in use at a time, or two around an edit.
         self._earlier: dict[str, Trial | None] = {}
         self._turn = asyncio.Lock()
@@ -52,13 +52,16 @@ class Comparison:
     async def findings(self, cases: Sequence[Case]) -> list[Finding]:
         """A query that both policies treat like its call has no finding."""
         asked = [case for case in cases if not case.gap_for(self.draft)]
-        answers = dict(zip(map(id, asked), await self._trial.answers([c.input for c in asked]), strict=True))
-        findings, open_cases = [], []
+        first = await _answers(self._quick, [case for case in asked if case.kind == "call"])
+        same = {id(c) for c in asked if id(c) in first and Verdict.of(first[id(c)].decision) == c.verdict}
+        findings = [Finding(case) for case in cases if id(case) in same]
+        answers = await _answers(self._naming, [case for case in asked if id(case) not in same])
+        open_cases = []
         for case in cases:
             answer = answers.get(id(case))
-            if answer and case.kind == "call" and Verdict.of(answer.decision) == case.verdict:
-                findings.append(Finding(case))
-            else:
+            if answer and _only_adds(case, answer) and (finding := _finding(case, None, answer)):
+                findings.append(finding)
+            elif id(case) not in same:
                 open_cases.append((case, answer))
         open_cases.sort(key=lambda pair: pair[0].revision)
         async with self._turn:
@@ -70,8 +73,7 @@ class Comparison:
         policies = [self.draft, earlier.draft] if earlier else [self.draft]
         pairs = [pair for pair in pairs if _matters(pair[0], policies)]
         asked = [case for case, answer in pairs if earlier and answer and not case.gap_for(earlier.draft)]
-        given = await earlier.answers([case.input for case in asked]) if earlier else []
-        then = dict(zip(map(id, asked), given, strict=True))
+        then = await _answers(earlier, asked) if earlier else {}
         findings = []
         for case, answer in pairs:
             finding = _finding(case, then.get(id(case)), answer) if answer else None
@@ -95,12 +97,28 @@ class Comparison:
         return self._earlier[revision]
 
     async def aclose(self) -> None:
-        for trial in filter(None, (self._trial, *self._earlier.values())):
+        for trial in filter(None, (self._quick, self._naming, *self._earlier.values())):
             await trial.aclose()
+
+
+async def _answers(trial: Trial, cases: list[Case]) -> dict[int, Answer]:
+    """By the id() of each case."""
+    return dict(zip(map(id, cases), await trial.answers([case.input for case in cases]), strict=True))
 
 
 def kept_draft(opa: Path, state: Path, revision: str) -> Draft:
     return Draft.of(opa, revisions.load(state, revision), check=False)
+
+
+def _only_adds(case: Case, answer: Answer) -> bool:
+    """Whether the draft's own rules account for the difference, so that the earlier ones need not be asked."""
+    before, after = case.verdict, Verdict.of(answer.decision)
+    if case.kind != "call" or before is None or before.obligations is None:
+        return False
+    return after.effect == "deny" or (
+        before[:3] == after[:3]
+        and all((after.obligations or {}).get(name) == each for name, each in before.obligations.items())
+    )
 
 
 def _matters(case: Case, policies: list[Draft]) -> bool:
@@ -116,7 +134,7 @@ def _finding(case: Case, then: Answer | None, now: Answer) -> Finding | None:
             return Finding(case)
         hid = [each for each in then.fired if each.hook == "hide"] if then else []
         return Finding(case, f"hidden -> {VISIBLE}", before, Verdict(VISIBLE), _listed("-", hid))
-    if before is None or not (before.refuses or before.obligations):
+    if before is None or (before.obligations is None and not before.refuses):
         if then:
             before = Verdict.of(then.decision)
         elif before is None or before.effect == after.effect:

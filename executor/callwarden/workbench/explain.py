@@ -118,7 +118,7 @@ def explain(opa: Path, policy: Draft, case: Case) -> Explanation:
         explanation.note = "A rule states a limit that cannot be enforced."
     explanation.decision = verdict.plain()
     if case.verdict:
-        known = verdict if case.verdict.obligations else verdict._replace(obligations=None)
+        known = verdict._replace(obligations=None) if case.verdict.obligations is None else verdict
         explanation.same_as_recorded = known == case.verdict
     rules = [_shown(each, each.hook in _DECIDING.get(verdict.effect, ())) for each in answer.fired]
     explanation.rules = sorted(rules, key=lambda rule: not rule["decides"])

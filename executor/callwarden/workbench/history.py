@@ -14,12 +14,12 @@ from callwarden.store.database import Connection, Row
 from callwarden.store.tables import audit
 from callwarden.workbench.cases import ERROR, Case, Gap, Verdict, as_seen_by
 from callwarden_policy.errors import SetupError
-from callwarden_policy.opa.answers import ApprovalNeeded, Obligations
 
 _PAGE = 2000
 _CALLS_IN_PROGRESS = 10_000
 _ROW = select(audit.c.id, audit.c.kind, audit.c.call_id, audit.c.envelope, audit.c.details)
 _BY_ID = _ROW.where(audit.c.id == bindparam("id"))
+_HIDDEN_TOOL = _ROW.where(audit.c.call_id == bindparam("call_id"), audit.c.kind == "hidden_tool")
 
 
 def moment_of(text: str) -> str:
@@ -40,15 +40,21 @@ class Selection(NamedTuple):
     tool: str | None = None
     since: str | None = None
     until: str | None = None
+    by_operator: bool = False
+    """Whether whoever chose one tenant may know of the others."""
+
+    @property
+    def is_restricted(self) -> bool:
+        return self.tenant is not None and not self.by_operator
 
     @classmethod
     def of(cls, tenant: str | None, tool: str | None, since: str | None, until: str | None) -> Self:
-        return cls(tenant, tool, *(moment_of(each) if each else None for each in (since, until)))
+        return cls(tenant, tool, moment_of(since) if since else None, moment_of(until) if until else None)
 
     def conditions(self) -> list[ColumnElement[bool]]:
         given = [
             (self.tenant, audit.c.tenant == (self.tenant or "")),
-            (self.tool, audit.c.tool == (self.tool or "")),
+            (self.tool, or_(audit.c.tool == (self.tool or ""), audit.c.tool.is_(None))),
             (self.since, audit.c.time >= (self.since or "")),
             (self.until, audit.c.time < (self.until or "")),
         ]
@@ -67,6 +73,11 @@ class Recorded:
 
     def get(self, name: str) -> Any:
         return self._lines[name].value if name in self._lines else None
+
+    def complete(self, aside: "Recorded") -> None:
+        self.facts["tool"] = aside.facts["tool"]
+        self.facts["details"] |= aside.facts["details"]
+        self._lines |= aside._lines
 
     def case(self, restricted: bool) -> Case | None:
         """None if the call ended before policy was asked, or while OPA was down."""
@@ -87,6 +98,12 @@ class Recorded:
         ]
         if "usage" not in given:  # It is only counted while some rule reads it.
             gaps.append(Gap("not_recorded", ("input", "usage")))
+        if "grants" not in (
+            tool := given["tool"]
+        ):  # In 0.1.0, tools had no secrets, and grants only as text.
+            tool |= {"secrets": [], "grants": []}
+            if tool["egress"]:
+                gaps.append(Gap("not_recorded", ("input", "tool", "grants")))
         if restricted:
             given["tool"] = as_seen_by(facts["tenant"], given["tool"])
         return self._case(given | parts, self._verdict(), gaps)
@@ -103,13 +120,19 @@ class Recorded:
             return Verdict(ERROR)
         if (decision := self.get("decision")) is None:
             return None
-        approval, obligations = decision["approval"], decision["obligations"]
-        return Verdict.from_parts(
-            decision["effect"],
-            decision["risk"],
-            ApprovalNeeded.model_validate(approval) if approval else None,
-            None if _is_digest(obligations) else Obligations.model_validate(obligations),
-        )
+        obligations = None if _is_digest(decision["obligations"]) else decision["obligations"]
+        return Verdict.from_parts(decision["effect"], decision["risk"], decision["approval"], obligations)
+
+
+def _read(connection: Connection, row: Row, restricted: bool) -> Recorded:
+    """That an unknown tool was in fact a hidden one may be on record for operators alone."""
+    record = Recorded(row)
+    if restricted and record.has("hidden_because") and "hidden" not in record.facts:
+        del record.facts["tool"], record.facts["details"]["hidden_because"]  # 0.1.0 named others' tools too.
+    is_unknown = record.facts.get("code") == "unknown_tool" and not restricted
+    if is_unknown and (aside := connection.one(_HIDDEN_TOOL, call_id=row["call_id"])):
+        record.complete(Recorded(aside))
+    return record
 
 
 def _is_digest(value: Any) -> bool:
@@ -133,12 +156,15 @@ def rows(connection: Connection, selection: Selection, kinds: tuple[str, ...]) -
 
 def cases(connection: Connection, selection: Selection) -> Iterator[Case | None]:
     """Each decision, and each distinct query that a tool's code made. None for a call that policy never saw."""
-    restricted = selection.tenant is not None
+    restricted = selection.is_restricted
     may_query: LRUCache[str, int] = LRUCache(_CALLS_IN_PROGRESS)
     for row in rows(connection, selection, ("decision", "outcome")):
         try:
             if row["kind"] == "decision":
-                case = Recorded(row).case(restricted)
+                record = _read(connection, row, restricted)
+                if selection.tool not in (None, record.facts.get("tool")):
+                    continue
+                case = record.case(restricted)
                 tool = case.input.get("tool", {}) if case else {}
                 if tool.get("sources") and tool["kind"] != "sql":
                     may_query[row["call_id"]] = row["id"]
@@ -166,4 +192,7 @@ def _queries(call: Case | None, outcome: Recorded) -> Iterator[Case]:
 def of_call(connection: Connection, call_id: str, tenant: str | None) -> list[Recorded]:
     """Another tenant's call looks like one that does not exist."""
     conditions = (audit.c.call_id == call_id, *Selection(tenant).conditions())
-    return [Recorded(row) for row in connection.execute(_ROW.where(*conditions).order_by(audit.c.id))]
+    return [
+        _read(connection, row, tenant is not None)
+        for row in connection.execute(_ROW.where(*conditions).order_by(audit.c.id)).fetchall()
+    ]

@@ -15,7 +15,7 @@ from callwarden.workbench.history import Selection
 from callwarden_policy.errors import SetupError
 from callwarden_policy.opa.draft import Draft
 
-_BATCH_CASES = 250
+_BATCH_CASES = 100
 _BATCH_BYTES = 1 << 20
 _BATCHES_AT_ONCE = 3
 _EXAMPLES = 20

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from callwarden.audit.committer import NotRecorded
 from callwarden.audit.journal import Journal
-from callwarden.audit.record import Record
+from callwarden.audit.record import SERVICE_TENANT, Record
 from callwarden.core import Core
 from callwarden.pipeline.call import Call
 from callwarden.registry.reloader import named_in_rules
@@ -65,7 +65,7 @@ class Shadow:
             self._queue.append(case)
             self._queued_bytes += case.size
         else:
-            self._tally[case.tenant][case.tool]["queue_full"] += 1
+            self._count(case, "queue_full")
 
     async def _follow_the_draft(self) -> None:
         """A draft that does not load leaves the last one in place, as the policy itself does."""
@@ -97,7 +97,7 @@ class Shadow:
             if comparison is None:
                 observers.remove(self._observe)
                 for case in self._take_queue():
-                    self._tally[case.tenant][case.tool]["shadow_stopped"] += 1
+                    self._count(case, "shadow_stopped")
             try:
                 await self._record(tally=True)
             finally:
@@ -106,6 +106,9 @@ class Shadow:
         elif comparison:
             self._comparison = comparison
             observers.append(self._observe)
+
+    def _count(self, case: Case, outcome: str) -> None:
+        self._tally[_chain(case)][case.tool][outcome] += 1
 
     def _take_queue(self) -> list[Case]:
         taken, self._queue, self._queued_bytes = self._queue, [], 0
@@ -119,9 +122,7 @@ class Shadow:
                     if finding.change:
                         self._differences.append(_difference(finding, self._comparison.draft))
                     else:
-                        self._tally[finding.case.tenant][finding.case.tool][
-                            finding.unjudged or UNCHANGED
-                        ] += 1
+                        self._count(finding.case, finding.unjudged or UNCHANGED)
                 waiting.pop()
                 await self._record(tally=False)
         except SetupError as error:
@@ -129,7 +130,7 @@ class Shadow:
             self._note(f"shadow_policy: {error}")
         finally:
             for case in (case for batch in waiting for case in batch):
-                self._tally[case.tenant][case.tool][cause] += 1
+                self._count(case, cause)
 
     async def _record(self, *, tally: bool) -> None:
         records, self._differences = self._differences, []
@@ -179,6 +180,11 @@ def _case(call: Call) -> Case | None:
     )
 
 
+def _chain(case: Case) -> str:
+    """A hidden tool may be another tenant's, so only operators hear of it."""
+    return SERVICE_TENANT if case.kind == "hidden" else case.tenant
+
+
 def _difference(finding: Finding, draft: Draft) -> Record:
     case, shown = finding.case, finding.plain()
     if case.has_secrets:  # An obligation may quote a sensitive argument.
@@ -189,4 +195,5 @@ def _difference(finding: Finding, draft: Draft) -> Record:
         "revision": case.revision,
         "draft": draft.bundle.revision,
     }
-    return Record(case.tenant, DIFFERENCE, facts, {"caller": case.input["caller"], "difference": shown})
+    caller = case.input["caller"] if _chain(case) else None
+    return Record(_chain(case), DIFFERENCE, facts, {"caller": caller, "difference": shown})

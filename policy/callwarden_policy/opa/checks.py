@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ruamel.yaml.error import YAMLError
+
 from callwarden_policy.errors import SetupError, did_you_mean, nearest
 from callwarden_policy.opa import silent_rules, tool_rules
 from callwarden_policy.opa.bundle import Bundle, is_test, place_of
@@ -47,13 +49,17 @@ def check_rules(
     """The checks that evaluate nothing."""
     schema = input_schema(tools.arguments if tools else None)
     options = ("--schema", command.beside("input.json", json.dumps(schema).encode()), "--max-errors", "-1")
-    errors = command.json("check", ".", *options).get("errors", [])
+    errors = command.json("check", "--bundle", ".", *options).get("errors", [])
     fail_on(error for error in errors if not _is_about_arguments(error))
     modules = modules or command.modules()
     own = {name: modules[name] for name in bundle.workspace_modules if not is_test(name)}
     found = tool_rules.examine(own, tools.parameters) if tools else tool_rules.Findings()
     fail_on(error for error in errors if place_of(error["location"]) not in found.idle_places)
-    _fail(found.faults + silent_rules.find(bundle, modules, schema))
+    try:
+        silent = silent_rules.find(bundle, modules, schema)
+    except (YAMLError, ValueError) as error:
+        raise SetupError(f"rego/: a data file cannot be read: {error}") from None
+    _fail(found.faults + silent)
     return found.warnings
 
 

@@ -16,11 +16,12 @@ from callwarden_policy.opa.syntax import Node
 
 SECONDS = 120
 _MEMORY_BYTES = 2 << 30
+_OUTPUT_BYTES = 256 << 20
 
 
-def limit_memory(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        resource.prlimit(pid, resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+def limit(pid: int, kind: int, most: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # It has ended, or has a lower one.
+        resource.prlimit(pid, kind, (most, most))
 
 
 class Command:
@@ -34,19 +35,27 @@ class Command:
         return f"../{name}"
 
     def run(self, *words: str) -> subprocess.CompletedProcess[str]:
-        with subprocess.Popen(
-            [self._opa, *words], cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        ) as process:
-            limit_memory(process.pid)
-            try:
-                printed = process.communicate(timeout=self._deadline - time.monotonic())
-            except subprocess.TimeoutExpired:
-                process.kill()
-                raise SetupError(f"rego/: the checks took more than {self._seconds:g} s") from None
-        return subprocess.CompletedProcess(words, process.returncode, *printed)
+        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+            with subprocess.Popen(
+                [self._opa, *words], cwd=self.folder, stdout=output, stderr=errors
+            ) as process:
+                limit(process.pid, resource.RLIMIT_DATA, _MEMORY_BYTES)
+                limit(process.pid, resource.RLIMIT_FSIZE, _OUTPUT_BYTES)
+                try:
+                    process.wait(self._deadline - time.monotonic())
+                except subprocess.TimeoutExpired:
+                    process.kill()
+                    raise SetupError(f"rego/: the checks took more than {self._seconds:g} s") from None
+            if max(output.tell(), errors.tell()) >= _OUTPUT_BYTES:
+                raise SetupError("rego/: a file is too large to check. Move long lists to a data.json.")
+            output.seek(0)
+            errors.seek(0)
+            return subprocess.CompletedProcess(words, process.returncode, output.read(), errors.read())
 
     def json(self, verb: str, *words: str) -> Any:
         done = self.run(verb, "--format", "json", *words)
+        if done.returncode and not (done.stdout or done.stderr):
+            raise SetupError(f"rego/: `opa {verb}` ended with {done.returncode}, and gave no reason")
         try:
             return json.loads(done.stdout or done.stderr or "{}")
         except ValueError:

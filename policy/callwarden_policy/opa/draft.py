@@ -31,7 +31,7 @@ judged := {{"decision": data.callwarden.decision, "fired": [{fired}], "hidden": 
 
 hidden := reasons if {{
 	seen := {{"caller": input.caller, "tool": input.tool}}
-	reasons := data.callwarden.rules.callwarden_fired_hide with input as seen
+	reasons := data.callwarden.rules.{hide} with input as seen
 }}
 """
 
@@ -47,9 +47,11 @@ class Rule(NamedTuple):
 class Draft:
     bundle: Bundle
     dependencies: Dependencies
-    instrumented: Bundle
+    plain: Bundle
+    numbered: Bundle
+    """Also says which rules fired, and takes twice as long."""
     rules: list[Rule]
-    """By their numbers in the instrumented bundle."""
+    """By their numbers in that bundle."""
     reads_clock: bool
 
     @classmethod
@@ -72,22 +74,24 @@ class Draft:
         dependencies = Dependencies(served, modules)
         reach = dependencies.of(DECISION)
         hooks = [hook for hook in _hooks(modules) if reach.reads((*RULES, hook))]
-        files, rules = _numbered(served, modules, hooks)
         # The service first asks `hide` with only the caller and the tool, which matters if it reads more.
         asks_twice = any(
             path[0] == "input" and path[1:2] not in (("caller",), ("tool",))
             for path in dependencies.of(HIDE).paths
         )
-        files[f"{DEFAULTS}trial.rego"] = _TRIAL.format(
-            clock="with time.now_ns as case.now" if reach.reads(_CLOCK) else "",
-            fired=", ".join(f"data.callwarden.rules.callwarden_fired_{hook}" for hook in hooks),
-            hidden="hidden" if asks_twice else "[]",
-        ).encode()
-        files[f"{DEFAULTS}sets.rego"] = "\n".join(
-            ["package callwarden.rules"]
-            + [f"{hook} contains entry[1] if some entry in callwarden_fired_{hook}" for hook in hooks]
-        ).encode()
-        return cls(bundle, dependencies, Bundle(files), rules, reach.reads(_CLOCK))
+
+        def entry_point(named: list[str]) -> dict[str, bytes]:
+            text = _TRIAL.format(
+                clock="with time.now_ns as case.now" if reach.reads(_CLOCK) else "",
+                fired=", ".join(f"data.callwarden.rules.callwarden_fired_{hook}" for hook in named),
+                hide="callwarden_fired_hide" if named else "hide",
+                hidden="hidden" if asks_twice else "[]",
+            )
+            return {f"{DEFAULTS}trial.rego": text.encode()}
+
+        files, rules = _numbered(served, modules, hooks)
+        plain, numbered = Bundle(served.files | entry_point([])), Bundle(files | entry_point(hooks))
+        return cls(bundle, dependencies, plain, numbered, rules, reach.reads(_CLOCK))
 
 
 def _refuse_what_is_impure(opa: Path, command: Command, modules: Mapping[str, Node]) -> None:
@@ -130,9 +134,19 @@ def _additions(module: Node) -> list[tuple[str, Node]]:
 
 
 def _hooks(modules: Mapping[str, Node]) -> list[str]:
-    """The sets that the default rules declare."""
-    defaults = (module for name, module in modules.items() if name.startswith(DEFAULTS))
-    return sorted({hook for module in defaults for hook, _ in _additions(module)})
+    """The sets that the default rules declare, but for those that nothing adds to."""
+    added = [(name, *addition) for name, module in modules.items() for addition in _additions(module)]
+    declared = {hook for name, hook, _ in added if name.startswith(DEFAULTS)}
+    used = {
+        hook
+        for name, hook, rule in added
+        if not (name.startswith(DEFAULTS) and _text(rule).endswith(" in []"))
+    }
+    return sorted(declared & used)
+
+
+def _text(node: Node) -> str:
+    return base64.b64decode(node["location"]["text"]).decode()
 
 
 def _numbered(
@@ -146,11 +160,12 @@ def _numbered(
         for hook, rule in reversed(_additions(module)):
             if hook not in hooks:
                 continue
-            place = rule["head"]["location"]
-            head = base64.b64decode(place["text"]).decode()
+            place, head = rule["head"]["location"], _text(rule["head"])
             start = text.index(head, starts[place["row"] - 1] + max(0, place["col"] - 2))
             added = re.sub(r"\bcontains\b", f"contains [{len(rules)}, (", head, count=1)
             text = f"{text[:start]}callwarden_fired_{added})]{text[start + len(head) :]}"
             rules.append(Rule(hook, place_of(place), head))
         files[name] = text.encode()
+    sets = (f"{hook} contains entry[1] if some entry in callwarden_fired_{hook}" for hook in hooks)
+    files[f"{DEFAULTS}sets.rego"] = "\n".join(["package callwarden.rules", *sets]).encode()
     return files, rules

@@ -28,7 +28,11 @@ class Reach:
     """Equal for two policies that give the same answer to every input, because it comes from the same rules."""
 
     def reads(self, path: Steps) -> bool:
-        return any(overlap(path, each) for each in self.paths)
+        return path in self._beginnings or any(path[:length] in self.paths for length in range(1, len(path)))
+
+    @cached_property
+    def _beginnings(self) -> set[Steps]:
+        return {path[:length] for path in self.paths for length in range(1, len(path) + 1)}
 
 
 class _Rule:
@@ -77,13 +81,8 @@ class Dependencies:
         paths, fresh, unseen = {entry}, {entry}, self._rules
         digests = set()
         while fresh:
-            beginnings = {path[:length] for path in fresh for length in range(1, len(path) + 1)}
-            reached = {
-                rule
-                for rule in unseen
-                if rule.path in beginnings
-                or any(rule.path[:length] in fresh for length in range(1, len(rule.path)))
-            }
+            newest = Reach(frozenset(fresh), "")
+            reached = {rule for rule in unseen if newest.reads(rule.path)}
             unseen, fresh = [rule for rule in unseen if rule not in reached], set()
             for rule in reached:
                 if rule.replaces and tool is not None:  # `with` can put another tool's name in the input.

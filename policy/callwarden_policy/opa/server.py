@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,11 @@ from pathlib import Path
 from callwarden_policy.errors import SetupError
 from callwarden_policy.opa.bundle import Bundle
 from callwarden_policy.opa.client import TIMEOUT_SECONDS, OpaClient, PolicyError
-from callwarden_policy.opa.command import limit_memory
+from callwarden_policy.opa.command import limit
 
 _START_SECONDS = 30
 _DRAFT_SECONDS = 30
+_DRAFT_MEMORY_BYTES = 1 << 30
 _DRAFT_NICENESS = 5
 # Rules can read the environment, so the service's own stays out. Spare Go threads only add wake-ups.
 _ENVIRONMENT = {"GOGC": "300", "GOMAXPROCS": str(max(1, (os.cpu_count() or 1) // 2))}
@@ -61,7 +63,7 @@ class OpaServer:
                 start_new_session=True,
             )
         if self._for_drafts:
-            limit_memory(self._process.pid)
+            limit(self._process.pid, resource.RLIMIT_DATA, _DRAFT_MEMORY_BYTES)
             niceness = os.getpriority(os.PRIO_PROCESS, 0) + _DRAFT_NICENESS
             os.setpriority(os.PRIO_PROCESS, self._process.pid, niceness)
         deadline = asyncio.get_running_loop().time() + _START_SECONDS

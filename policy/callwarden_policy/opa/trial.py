@@ -30,9 +30,11 @@ class Answer(NamedTuple):
 
 
 class Trial:
-    def __init__(self, opa: Path, draft: Draft, folder: Path | None = None) -> None:
-        self.draft = draft
-        self._server = OpaServer(opa, draft.instrumented, folder, for_drafts=True)
+    def __init__(
+        self, opa: Path, draft: Draft, folder: Path | None = None, *, name_rules: bool = True
+    ) -> None:
+        self.draft, self._name_rules = draft, name_rules
+        self._server = OpaServer(opa, draft.numbered if name_rules else draft.plain, folder, for_drafts=True)
         self._starting = asyncio.Lock()
 
     async def answers(self, inputs: Sequence[Mapping[str, Any]]) -> list[Answer]:
@@ -69,8 +71,8 @@ class Trial:
         try:
             decision, entries = reply["decision"], [entry for each in reply["fired"] for entry in each]
             if hidden := reply["hidden"]:
-                entries = hidden
-                decision |= {"effect": "deny", "reasons": [reason for _, reason in hidden]}
+                entries = hidden if self._name_rules else []
+                decision |= {"effect": "deny", "reasons": [reason for _, reason in entries] or hidden}
             fired = [Fired(rules[number].hook, rules[number].place, value) for number, value in entries]
         except (LookupError, TypeError, ValueError):
             return Answer(None, [], "the rules use names that Callwarden keeps for itself")

@@ -110,7 +110,7 @@ def test_a_tool_one_may_not_use_looks_like_one_that_does_not_exist(service, clie
     assert real.status == absent.status == "denied"
     assert repr(real.error).replace(hidden, "X") == repr(absent.error).replace("nothing_like_it", "X")
     assert hidden not in repr(client.call(hidden[:-1]).error.faults).replace(repr(hidden[:-1]), "")
-    [record] = service.audit(call_id=real.call_id)
+    record = service.audit(call_id=real.call_id)[-1]  # Another tenant's tool is named only to operators.
     assert record["details"]["hidden_because"][0]["code"] in ("wrong_tenant", "missing_role")
 
 

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, field_validator, model_validator
 
 from callwarden.addresses import is_loopback
+from callwarden.audit.settings import Audit
 from callwarden.fronts.mcp.settings import Mcp
 from callwarden.notices.settings import Channel
 from callwarden.outside.settings import NamedSecret, Network
@@ -139,6 +140,7 @@ class Settings(Strict):
     channels: dict[Name, Channel] = Field(default_factory=dict)
     public_url: _Site | None = None
     """Where people and clients reach the HTTP port."""
+    audit: Audit = Audit()
     venv: Path | None = None
     venv_by_file: dict[str, Path] = Field(default_factory=dict)
     ceiling: Limits = CEILING

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from callwarden.cli import approvals, audit, calling, control, keys, mcp, operating
+from callwarden.cli import approvals, asking, audit, calling, control, keys, mcp, operating
 from callwarden_policy.errors import SetupError
 
 
@@ -23,6 +23,7 @@ class _Commands(click.Group):
     commands=[
         *operating.COMMANDS,
         *calling.COMMANDS,
+        *asking.COMMANDS,
         *control.COMMANDS,
         approvals.approvals,
         keys.keys,

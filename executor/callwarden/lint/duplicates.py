@@ -70,6 +70,6 @@ def _are_inverse(first: list[str], second: list[str]) -> bool:
 
 def _offered_together(*tools: Tool) -> bool:
     """Roles do not keep tools apart, since a caller may have several."""
-    named = (each.tenants for tool in tools for each in (tool.declaration, *tool.sources.values()))
-    tenants = [set(each) for each in named if each]
+    tenants = [set(tool.declaration.tenants) for tool in tools if tool.declaration.tenants]
+    tenants += (set(source.tenants) for tool in tools for source in tool.sources.values() if source.tenants)
     return not tenants or bool(set.intersection(*tenants))

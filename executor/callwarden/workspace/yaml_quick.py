@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import yaml  # type: ignore[import-untyped]
+import yaml
 
 type Lines = dict[int, dict[Any, int]]
 """For the id of each list or mapping, the line of each member."""

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from callwarden.providers.names import published
 from tests.mcp.support import BIG, LEGACY, MODERN, Raw, message, told
 from tests.support.service import cli
 
@@ -72,6 +73,11 @@ def test_a_hidden_tool_does_not_show_by_its_mirrored_headers(service, raw):
     assert raw.ask("tools/call", asked).status_code == 400
     stranger = Raw(service, service.key(roles=["auditor"]))
     assert told(stranger.result("tools/call", asked))["error"]["code"] == "unknown_tool"
+
+
+def test_a_hidden_tool_does_not_give_away_its_own_name(service):
+    error = told(Raw(service, service.key(roles=["auditor"])).call(published("shop.echo")))["error"]
+    assert (error["code"], "shop.echo" in repr(error)) == ("unknown_tool", False)
 
 
 def test_the_search_pair_on_request(service, key):

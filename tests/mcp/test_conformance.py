@@ -22,7 +22,6 @@ SCHEMA_2020_12 = {
         "address": {"$anchor": "addressDef", "type": "object", "properties": {"city": {"type": "string"}}}
     },
     "properties": {"name": {"type": "string"}, "address": {"$ref": "#/$defs/address"}},
-    "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
     "if": {"required": ["name"]},
     "then": {"required": ["phone"]},
     "else": {"required": ["email"]},
@@ -87,6 +86,7 @@ OTHER_CHECKS = {
     "sep-2549-prompts-list-caching-hints",
     "sep-2575-server-rejects-undeclared-capability",  # Both need a tool that samples.
     "sep-2575-missing-capability-http-400",
+    "sep-2106-composition-keywords-preserved",  # At the root, these are flattened for providers.
 }
 
 

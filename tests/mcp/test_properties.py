@@ -63,6 +63,17 @@ def test_the_published_schema_still_refuses_another_shape():
     ]
 
 
+def test_a_combinator_at_the_root_of_the_parameters_is_flattened():
+    properties = {"id": {"type": "integer"}, "slug": {"type": "string"}}
+    schema = {"type": "object", "properties": properties, "oneOf": [{"required": [n]} for n in properties]}
+    shown = definition(Listing("t", "", schema, "read", "1"))["inputSchema"]
+    assert ("oneOf" in shown, shown["properties"], "slug" in shown["description"]) == (
+        False,
+        properties,
+        True,
+    )
+
+
 @given(st.dictionaries(NAMES, VALUES), NAMES, st.sampled_from([None, 0, "\t", "\r "]))
 def test_a_member_is_cut_out_as_written(members, name, indent):
     text = json.dumps(members, indent=indent, separators=(" ,", " : ") if indent else (",", ":"))
@@ -77,10 +88,10 @@ def test_a_member_is_cut_out_as_written(members, name, indent):
         (None, {"host": "rebound.example", "origin": "http://rebound.example"}, False),
         (None, {"host": "tools.internal", "origin": "http://localhost"}, False),
         (None, {}, False),
-        ("https://tools.example/mcp", {"host": "Tools.Example", "origin": "https://tools.example"}, True),
-        ("https://tools.example/mcp", {"host": "tools.internal"}, False),
+        ("https://tools.example", {"host": "Tools.Example", "origin": "https://tools.example"}, True),
+        ("https://tools.example", {"host": "tools.internal"}, False),
     ],
 )
 def test_hosts_of_a_service_that_listens_beyond_loopback(url, headers, allowed):
-    site = Site(Settings.model_validate({"mcp": {"url": url}}), listens_on_loopback=False)
+    site = Site(Settings.model_validate({"public_url": url}), listens_on_loopback=False)
     assert (not site.objection(headers)) == allowed

@@ -38,9 +38,7 @@ def test_a_challenge_leads_to_the_issuer_whose_token_works(start):
         assert (metadata["resource"], metadata["authorization_servers"]) == (raw.url, [issuer.url])
         assert told(Raw(service, issuer.token()).call("whoami"))["tenant"] == "acme"
 
-        service.edit(
-            {"callwarden.yaml": json.dumps(settings | {"mcp": {"url": "https://tools.example/mcp"}})}
-        )
+        service.edit({"callwarden.yaml": json.dumps(settings | {"public_url": "https://tools.example"})})
         proxied = raw.ask("tools/list", headers={"host": "tools.example"})
         assert f'"https://tools.example{path}"' in proxied.headers["www-authenticate"]
 

@@ -37,7 +37,8 @@ class Asking:
 
     def request(self, tool: str, default_output_bytes: int) -> Request:
         origin = {name: self.options[name] for name in _OF_ORIGIN if name in self.options}
-        request = Request(tool, self.arguments, max_output_bytes=self.output_bytes(default_output_bytes))
+        request = Request(tool, self.arguments, published=True)
+        request.max_output_bytes = self.output_bytes(default_output_bytes)
         request.origin = Origin(**origin) if origin else NO_ORIGIN
         for name in _OF_REQUEST:
             setattr(request, name, self.options.get(name, ""))

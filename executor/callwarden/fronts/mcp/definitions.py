@@ -4,7 +4,10 @@ import re
 import weakref
 from typing import Any
 
+from callwarden.providers.dialects import PLAIN
+from callwarden.providers.mcp import hints
 from callwarden.providers.names import published
+from callwarden.providers.schemas import Fitted
 from callwarden.registry.listing import Listing
 
 RESULT, PARTIAL = "result", "partial_output"
@@ -31,17 +34,11 @@ def structured(tool: Listing | None, value: Any, *, partial: bool = False) -> di
 
 def _cached(tool: Listing) -> tuple[dict[str, Any], bool]:
     if tool not in _made:
-        reads = tool.risk == "read"
         defined = {
             "name": published(tool.name),
             "description": tool.description,
             "inputSchema": _input(tool.input_schema),
-            "annotations": {
-                "readOnlyHint": reads,
-                "destructiveHint": tool.risk in ("high", "critical"),
-                "idempotentHint": reads or tool.idempotent,
-                "openWorldHint": tool.reaches_outside,
-            },
+            "annotations": hints(tool),
             "_meta": {"callwarden/risk": tool.risk, "callwarden/version": tool.version},
         }
         if tool.display_name or defined["name"] != tool.name:
@@ -55,6 +52,8 @@ def _cached(tool: Listing) -> tuple[dict[str, Any], bool]:
 
 def _input(schema: dict[str, Any]) -> dict[str, Any]:
     """Clients refuse a whole list for one parameter whose schema is `true` or `false`."""
+    if schema.keys() & {"oneOf", "anyOf", "allOf"}:  # So do the providers that clients pass it on to.
+        return Fitted(schema, PLAIN).schema
     properties: dict[str, Any] = {
         name: ({} if shape else {"not": {}}) if isinstance(shape, bool) else shape
         for name, shape in schema.get("properties", {}).items()

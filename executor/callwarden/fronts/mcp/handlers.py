@@ -92,8 +92,8 @@ class Handlers:
     async def _call_tool(self, context: _Context, params: types.CallToolRequestParams) -> _Json:
         asking, catalogue = context.lifespan_context, self._pipeline.reloader.catalogue
         messages.check_names(name=params.name)
-        name = params.name if params.name in catalogue.tools else original(params.name, catalogue.tools)
-        request = asking.request(name, catalogue.settings.mcp.max_output_bytes)
+        name = original(params.name, catalogue.tools)
+        request = asking.request(params.name, catalogue.settings.mcp.max_output_bytes)
         is_special = name in _BUILT_IN or name in pair.NAMES
         tool = await self._usable(asking, name) if is_special else catalogue.tools.get(name)
         if tool and asking.headers is not None and context.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -129,7 +129,7 @@ class Handlers:
 
     async def _check_mirrored(self, asking: Asking, tool: Tool) -> None:
         """Arguments that a schema mirrors in headers must agree with them. A hidden tool's are not revealed."""
-        schema = tool.listing.input_schema
+        schema = definition(tool.listing)["inputSchema"]
         if tool.listing not in self._mirrors:
             self._mirrors[tool.listing] = bool(x_mcp_header_map(schema))
         if self._mirrors[tool.listing] and await self._usable(asking, tool.name):

@@ -6,13 +6,11 @@ from pydantic import Field
 
 from callwarden.workspace.yaml_file import Strict
 
-_SITE = r"^https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?"
+_SITE = r"^https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?$"
 
 
 class Mcp(Strict):
-    url: Annotated[str, Field(pattern=_SITE + r"/[A-Za-z0-9._~/-]*$")] | None = None
-    """Where clients reach /mcp, if that is through a proxy or by a name."""
-    origins: tuple[Annotated[str, Field(pattern=_SITE + "$")], ...] = ()
+    origins: tuple[Annotated[str, Field(pattern=_SITE)], ...] = ()
     """Other sites whose pages may call it."""
     authorization_servers: tuple[str, ...] | None = None
     """The issuers that clients are sent to for a token; without it, all of `oidc`."""

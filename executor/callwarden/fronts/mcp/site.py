@@ -25,11 +25,13 @@ class Site:
 
     def objection(self, headers: Mapping[str, str]) -> str:
         """A page whose own name was made to resolve to this machine sends that name as Host and Origin."""
-        host, public = _host(headers.get("host", "")), urlsplit(self.settings.mcp.url or "")
+        host, public = _host(headers.get("host", "")), urlsplit((self.settings.public_url or "").lower())
         is_local = is_loopback(host)
         any_name = host and not (self.listens_on_loopback or public.netloc)
         if not (is_local or any_name or (host and host == _host(public.netloc))):
-            return "This service does not go by that Host. Its operator can set mcp.url in callwarden.yaml."
+            return (
+                "This service does not go by that Host. Its operator can set public_url in callwarden.yaml."
+            )
         origin = headers.get("origin")
         own = f"{public.scheme}://{public.netloc}" if public.netloc else None
         if origin in (None, own, *self.settings.mcp.origins):
@@ -40,7 +42,7 @@ class Site:
 
     def resource(self, headers: Mapping[str, str]) -> str:
         scheme = "https" if self.settings.tls else "http"
-        return self.settings.mcp.url or f"{scheme}://{headers['host']}{PATH}"
+        return (self.settings.public_url or f"{scheme}://{headers['host']}") + PATH
 
     def challenge(self, headers: Mapping[str, str]) -> str:
         """RFC 9728 puts the well-known part between the host and the resource's path."""

@@ -43,6 +43,7 @@ from callwarden.pipeline.runner import Runner
 from callwarden.registry.reloader import Reloader
 from callwarden.search.finder import Finder
 from callwarden.store.store import Store
+from callwarden.telemetry.tracing import stopwatches
 from callwarden.upkeep import Upkeep
 from callwarden.workbench.shadow import Shadow
 from callwarden.workspace.layout import Workspace
@@ -98,6 +99,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         authority, ledger = Authority(policy, store.reading), Ledger(store, committer)
         runner = Runner(sandbox, Queries(sandbox, locator, authority), egress, notifier)
         finder = await stack.enter_async_context(contextlib.aclosing(Finder(workspace, reloader, authority)))
+        metrics = Metrics()
         pipeline = Pipeline(
             reloader,
             Admission(settings.concurrency),
@@ -107,11 +109,12 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             Execution(runner, authority, locator, Cache(settings.cache_mb << 20), Breaker()),
             ledger,
             Release(store, authority, reloader),
-            Metrics(),
+            metrics,
             finder,
+            await stack.enter_async_context(stopwatches(metrics.laps)),
         )
         authenticator = Authenticator(store.reading, committer, settings.oidc)
-        desk = Desk(store, committer, policy, reloader)
+        desk = Desk(store, committer, policy, reloader, metrics)
         outbox = Outbox(notifier, reloader, committer)
         core = Core(workspace, folder, opa, store, committer, policy, authenticator, pipeline, desk, outbox)
         resumer = Resumer(store, authenticator, pipeline, desk)

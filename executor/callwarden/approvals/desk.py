@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from callwarden.approvals.state import Approval, Vote
 from callwarden.audit.committer import Committer, NotRecorded
@@ -14,6 +14,7 @@ from callwarden.audit.record import Record
 from callwarden.budgets.switches import disabled_tools
 from callwarden.identity import totp
 from callwarden.identity.caller import Caller
+from callwarden.metrics import Metrics
 from callwarden.pipeline.result import Result, about, end_stored_call
 from callwarden.registry.reloader import Reloader
 from callwarden.store import calls
@@ -44,6 +45,7 @@ class Desk:
     committer: Committer
     policy: Policy
     reloader: Reloader
+    metrics: Metrics
     on_approved: Callable[[], None] = lambda: None
 
     async def held(self, approver: Caller, after: str, only: str) -> AsyncIterator[tuple[Row, Approval]]:
@@ -85,7 +87,9 @@ class Desk:
             result = await self.committer.commit(lambda journal: self._count(journal, call_id, ballot))
         except CallError as error:
             result = Result(call_id).end_with(error)
-        if result.status == "ok":
+        if row and result.status == "ok":
+            if (state := from_json(result.output)["state"]) != "pending":
+                self.metrics.count_verdict(state, row["created_at"])
             self.on_approved()
             return result
         facts = {

@@ -13,6 +13,7 @@ from callwarden.identity.authenticator import Authenticator
 from callwarden.identity.caller import Caller, Unauthenticated
 from callwarden.pipeline.admission import Overloaded
 from callwarden.pipeline.call import Call, Request
+from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.pipeline import Pipeline
 from callwarden.store import calls
 from callwarden.store.database import Row
@@ -54,6 +55,7 @@ class Resumer:
             run_id=row["run_id"] or "",
             tool_call_id=row["tool_call_id"] or "",
             max_output_bytes=stored["max_output_bytes"],
+            origin=Origin(**stored.get("origin", {})),
         )
         call = Call(
             _CALLER.validate_python(stored["caller"]), request, self._pipeline.reloader.catalogue, row
@@ -68,9 +70,8 @@ class Resumer:
             approval = Approval.read(self._store.reading, self._store.sealer, call.id)
             call.votes = [vote for vote in approval.votes if await self._still_counts(vote, approval)]
             await self._pipeline.run(call)
-        if (latest := calls.by_id(self._store.reading, call.id)) and latest[
-            "status"
-        ] == "approved":  # It met a passing fault.
+        latest = calls.by_id(self._store.reading, call.id)
+        if latest and latest["status"] == "approved":  # It met a passing fault.
             waited = (datetime.now(UTC) - datetime.fromisoformat(row["updated_at"])).total_seconds()
             pause = min(max(waited / 2, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
             with contextlib.suppress(TimeoutError):

@@ -16,6 +16,7 @@ from callwarden.identity.oidc import IssuerUnavailable
 from callwarden.metrics import Metrics
 from callwarden.pipeline.admission import Overloaded
 from callwarden.pipeline.artifacts import NoSuchArtifact
+from callwarden.pipeline.origin import NO_ORIGIN, Origin
 from callwarden.pipeline.release import Stopping
 from callwarden_policy.opa.client import PolicyError
 
@@ -38,6 +39,16 @@ REFUSALS = tuple(_STATUSES)
 
 def credential_of(context: Context) -> str:
     return str(dict(context.invocation_metadata() or ()).get("authorization", ""))
+
+
+def origin_of(request: Any, context: Context) -> Origin:
+    """OpenTelemetry's instrumentation of gRPC sends the trace as metadata."""
+    traced = {name: value for name, value in context.invocation_metadata() or () if name == "traceparent"}
+    if not (traced or request.HasField("origin")):
+        return NO_ORIGIN
+    names: dict[str, Any] = traced | {field.name: value for field, value in request.origin.ListFields()}
+    messages.check_names(**names)
+    return Origin(**names)
 
 
 @dataclass

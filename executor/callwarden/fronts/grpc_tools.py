@@ -7,10 +7,9 @@ from collections.abc import AsyncIterator
 from callwarden.budgets.reports import Report, report
 from callwarden.core import Core
 from callwarden.fronts import messages
-from callwarden.fronts.grpc_door import Context, Door
+from callwarden.fronts.grpc_door import Context, Door, origin_of
 from callwarden.fronts.grpc_turns import Turns
 from callwarden.pipeline.call import Request
-from callwarden.pipeline.origin import NO_ORIGIN
 from callwarden.providers.subsets import own_names
 from callwarden.v1 import tools_pb2 as pb
 from callwarden.v1.tools_pb2_grpc import ToolServiceServicer
@@ -30,7 +29,7 @@ class Tools(Turns, ToolServiceServicer):
             names = {name: getattr(request, name) for name in _NAMES}
             messages.check_names(**names)
             budget = messages.budget(request.max_output_bytes)
-            origin = messages.origin(request.origin) if request.HasField("origin") else NO_ORIGIN
+            origin = origin_of(request, context)
             asked = Request(arguments=request.arguments_json, max_output_bytes=budget, origin=origin, **names)
             asked.only = await own_names(self._pipeline, caller, messages.only(request))
             result = await self._pipeline.call(caller, asked)
@@ -62,13 +61,14 @@ class Tools(Turns, ToolServiceServicer):
         async with self._door.enter(context, request.end_user) as caller:
             messages.check_names(run_id=request.run_id, model=request.model)
             given = {name: getattr(request, name) for name in _REPORTED}
-            said = Report(origin=messages.origin(request.origin), **given)
+            said = Report(origin=origin_of(request, context), **given)
             if not all(0 <= amount <= MAX_AMOUNT for amount in said.spent.values()):
                 raise messages.Malformed(f"Amounts must be from 0 to {MAX_AMOUNT:g}.")
             if not re.fullmatch(r"[a-z0-9_]{0,64}", said.outcome):
                 raise messages.Malformed("outcome must be at most 64 of a-z, 0-9 and _, such as answered.")
             hours = self._pipeline.reloader.catalogue.settings.usage_hours
             totals = await report(self._committer, caller, hours, said)
+            self._pipeline.metrics.count_report(said.spent["tokens"], said.outcome, totals)
             counts = {name: round(totals[name]) for name in ("calls", "iterations", "tokens")}
             return pb.ReportUsageResponse(
                 **counts, **{name: totals[name] for name in ("cost", "cpu_seconds", "seconds", "labels")}

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from callwarden.core import Core
 from callwarden.fronts import messages
-from callwarden.fronts.grpc_door import Context, Door
+from callwarden.fronts.grpc_door import Context, Door, origin_of
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.call import Request
 from callwarden.pipeline.result import Result
@@ -65,7 +65,7 @@ class Turns:
                 run_id=request.run_id,
                 request_id=request.request_id,
                 max_output_bytes=messages.budget(request.max_output_bytes or turn.DEFAULT_OUTPUT_BYTES),
-                origin=messages.origin(request.origin),
+                origin=origin_of(request, context),
                 only=await own_names(self._pipeline, caller, messages.only(request)),
             )
             with messages.usable():

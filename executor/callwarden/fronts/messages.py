@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from pydantic_core import to_json
 
 from callwarden.pipeline.call import MAX_INLINE_BYTES
-from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.result import Result
 from callwarden.providers.names import published
 from callwarden.providers.rendering import shortened
@@ -43,12 +42,6 @@ def budget(max_output_bytes: int) -> int:
     if 0 < max_output_bytes < _MIN_OUTPUT_BYTES:
         raise Malformed(f"max_output_bytes must be at least {_MIN_OUTPUT_BYTES}.")
     return min(max_output_bytes or MAX_INLINE_BYTES, MAX_INLINE_BYTES)
-
-
-def origin(given: pb.Origin) -> Origin:
-    names = {field.name: value for field, value in given.ListFields()}
-    check_names(**names)
-    return Origin(**names)
 
 
 def only(request: pb.CallRequest | pb.ExportToolsRequest | pb.RunTurnRequest) -> frozenset[str] | None:

@@ -75,11 +75,15 @@ class Egress:
 
     def for_call(self, call: Call, *, only_reads: bool) -> Passage:
         tenant, settings = call.caller.tenant, call.catalogue.settings
-        if not call.committed:
-            return self.passage(tenant, _NOT_YET, call.limits, (), call.egress)
-        grant = Grant(call.tool.definition.grants, bounds_of(call), only_reads, call.obligations.read_egress)
-        credentials = self.credentials(settings, call.tool.declaration.secrets, tenant)
-        return self.passage(tenant, grant, call.limits, credentials, call.egress)
+        grant, credentials = _NOT_YET, []
+        if call.committed:
+            grant = Grant(
+                call.tool.definition.grants, bounds_of(call), only_reads, call.obligations.read_egress
+            )
+            credentials = self.credentials(settings, call.tool.declaration.secrets, tenant)
+        passage = self.passage(tenant, grant, call.limits, credentials, call.egress)
+        passage.onlooker = call.watch.onlooker
+        return passage
 
     async def aclose(self) -> None:
         await self._dialler.aclose()

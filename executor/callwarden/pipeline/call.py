@@ -18,6 +18,7 @@ from callwarden.pipeline.result import Result
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
 from callwarden.store.database import Row
+from callwarden.telemetry.stopwatch import Stopwatch
 from callwarden_policy.errors import CallError, Fault
 from callwarden_policy.opa.answers import Decision, Obligations
 from callwarden_sandbox.jail.usage import Usage
@@ -30,6 +31,7 @@ MAX_INLINE_BYTES = 3_000_000
 """With errors and prints on top, a reply stays under the 4 MB that gRPC clients take by default."""
 NOTHING_TOUCHED = Touched()
 _NO_OBLIGATIONS = Obligations()
+_UNWATCHED = Stopwatch([])
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Call:
         self.id: str = held["id"] if held else f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
         self.caller, self.request, self.catalogue, self.held = caller, request, catalogue, held
         self.result = Result(self.id)
+        self.watch = _UNWATCHED
         self.found: Tool | None = None
         self.hidden_because: list[Fault] = []
         self.access = self.obligations = _NO_OBLIGATIONS

@@ -2,7 +2,6 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable
 
 from callwarden.approvals.state import Approval, Vote
 from callwarden.budgets.allowance import Allowance
@@ -27,22 +26,23 @@ class Gate:
         self._inside: dict[str, Owners] = {}
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def enter(self, call: Call, lap: Callable[[str], None]) -> Overtaken | None:
+    async def enter(self, call: Call) -> Overtaken | None:
         """Raises a refusal. Otherwise the call has started or is held, unless it was overtaken or a dry run."""
         if not self._policy.reads_usage:
-            return await self._decide_and_commit(call, lap)
+            return await self._decide_and_commit(call)
         # Rules that read usage must see every call that started earlier, so a tenant's calls take turns.
         async with self._turns.setdefault(call.caller.tenant, asyncio.Lock()):
             while True:
                 call.history = self._ledger.history(call)
-                if (overtaken := await self._decide_and_commit(call, lap)) is not Overtaken.BY_NEW_USAGE:
+                if (overtaken := await self._decide_and_commit(call)) is not Overtaken.BY_NEW_USAGE:
                     return overtaken
 
     def leave(self, call: Call) -> None:
         if owners := self._inside.pop(call.id, None):
             self.throttle.leave(owners)
 
-    async def _decide_and_commit(self, call: Call, lap: Callable[[str], None]) -> Overtaken | None:
+    async def _decide_and_commit(self, call: Call) -> Overtaken | None:
+        call.watch.enter("policy")
         call.result = Result(
             call.id, repairs=call.repairs, stdout=call.result.stdout, stderr=call.result.stderr
         )
@@ -56,13 +56,13 @@ class Gate:
             call.result.end("pending_approval", _HELD, *(reason.fault() for reason in decision.reasons))
         if held or call.request.dry_run:
             call.result.arguments = call.tool.parameters.unbound(call.arguments)
-        lap("policy")
         if call.request.dry_run:
             if refusal := self._ledger.refusal(call, allowance):
                 raise refusal
             call.result.status = "pending_approval" if held else "ok"
             return None
 
+        call.watch.enter("commit_start")
         if call.id not in self._inside:
             tenant = call.caller.tenant
             owners = {"caller": call.caller.scope, "tenant": (tenant,), "tool": (tenant, call.tool.name)}
@@ -71,7 +71,6 @@ class Gate:
         overtaken = await self._ledger.start(call, allowance, approval)
         if overtaken is Overtaken.BY_AN_IDENTICAL_CALL:
             self.leave(call)
-        lap("commit_start")
         return overtaken
 
     async def _approval_for(self, call: Call, decision: Decision) -> Approval:

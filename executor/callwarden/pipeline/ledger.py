@@ -203,6 +203,7 @@ class Ledger:
             "touched": list({to_json(each): each for each in read}.values()),
             "idempotency_key": call.request.idempotency_key,
             "max_output_bytes": call.request.max_output_bytes,
+            "origin": call.request.origin.given,
         }
         return calls.seal_request(self._sealer, call.id, stored)
 

@@ -10,7 +10,7 @@ from callwarden.audit.committer import NotRecorded
 from callwarden.identity.caller import Caller
 from callwarden.metrics import Metrics
 from callwarden.pipeline import output
-from callwarden.pipeline.admission import Admission
+from callwarden.pipeline.admission import Admission, Overloaded
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.execution import Execution
@@ -22,6 +22,8 @@ from callwarden.pipeline.runner import Runner
 from callwarden.registry.reloader import Reloader
 from callwarden.search import pair
 from callwarden.search.finder import Finder
+from callwarden.telemetry import logs
+from callwarden.telemetry.stopwatch import Stopwatch
 from callwarden_policy.errors import CallError, Denied, Fault, Invalid
 from callwarden_policy.opa.client import PolicyError
 from callwarden_sandbox.limits import Stopped
@@ -56,6 +58,7 @@ class Pipeline:
     release: Release
     metrics: Metrics
     finder: Finder
+    stopwatch: Callable[[Call], Stopwatch]
     observers: list[Callable[[Call], None]] = field(default_factory=list)
     """Told of each call once it is on record. They must neither wait nor raise."""
 
@@ -64,12 +67,21 @@ class Pipeline:
 
     async def run(self, call: Call) -> Result:
         """Raises Overloaded before anything else happens. After that, every ending is a recorded Result."""
-        lap = self.metrics.stopwatch()
+        call.watch = self.stopwatch(call)
+        try:
+            return await self._run(call)
+        except Overloaded as error:
+            call.result.end("denied", Fault("overloaded", str(error)))
+            raise
+        finally:
+            call.watch.stop(call)
+
+    async def _run(self, call: Call) -> Result:
+        call.watch.enter("queue")
         await self.admission.enter(call.caller.tenant)
         try:
-            lap("queue")
             call.catalogue = self.reloader.catalogue
-            await self._govern(call, lap)
+            await self._govern(call)
         except asyncio.CancelledError:
             if call.result.status == "running":  # A call that is being held stays held.
                 self._stop(call, "cancelled", _CANCELLED)
@@ -81,6 +93,7 @@ class Pipeline:
         finally:
             self.gate.leave(call)
             self.admission.leave(call.caller.tenant)
+        call.watch.enter("commit_outcome")
         try:
             if recording := self._record(call):
                 await recording
@@ -90,12 +103,12 @@ class Pipeline:
                     "unknown", UNKNOWN, Fault(error.code, "The outcome could not be recorded.")
                 )
             return call.result.end_with(error)
-        lap("commit_outcome")
         for observer in self.observers:
             observer(call)
         return call.result
 
-    async def _govern(self, call: Call, lap: Callable[[str], None]) -> None:
+    async def _govern(self, call: Call) -> None:
+        call.watch.enter("validate")
         if call.request.refusal:
             raise call.request.refusal
         if call.request.tool in pair.NAMES and await pair.answers(call, self.authority, self.finder):
@@ -111,32 +124,31 @@ class Pipeline:
             call.sent, repaired, repairs = call.tool.parameters.read(call.request.arguments)
             call.result.repairs = call.repairs = call.repairs + repairs
             call.arguments = call.validated = call.tool.parameters.validate(repaired, call.caller)
-        lap("validate")
 
         # 3. A repeat returns the earlier call, before a business rule or a budget can object to it.
         if not call.held and await self._repeats_earlier_call(call):
             return
 
         # 4. Prepare. The workspace's code runs only after a recorded allow. Then the arguments freeze.
+        call.watch.enter("prepare")
         if rules := call.tool.definition.prepare:
             await self.ledger.note(call, "access", "allowed")
             await self.runner.apply_rules(call, rules)
             if call.held and call.arguments != call.validated:
                 raise Denied(_NOT_AS_APPROVED)
         await self.runner.resolve(call)
-        lap("prepare")
 
         # 5. Policy, approval and budgets, then commit the start. A call that loses a race returns the winner.
         self.execution.check_circuit(call)
-        while await self.gate.enter(call, lap) is Overtaken.BY_AN_IDENTICAL_CALL:
+        while await self.gate.enter(call) is Overtaken.BY_AN_IDENTICAL_CALL:
             if await self._repeats_earlier_call(call):
                 return
         if not call.committed or call.result.status != "running":
             return
 
         # 6. Take the output from the cache or run in the jail, and bound it.
+        call.watch.enter("run")
         output.bound(call, await self.execution.output(call))
-        lap("run")
 
     async def _repeats_earlier_call(self, call: Call) -> bool:
         while earlier := self.ledger.earlier(call):
@@ -160,7 +172,7 @@ class Pipeline:
 
     def _fail(self, call: Call, error: Exception) -> None:
         if isinstance(error, PolicyError):
-            log.error("Call %s was refused: %s", call.id, error.detail)
+            log.error("Call %s was refused: %s", call.id, error.detail, extra=logs.about(call))
         if isinstance(error, Stopped):
             self._stop(call, "failed", *error.faults)
         elif isinstance(error, CallError):
@@ -175,7 +187,9 @@ class Pipeline:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             places = "".join(traceback.format_tb(error.__traceback__))
-            log.error("Call %s failed with %s:\n%s", call.id, type(error).__name__, places)
+            log.error(
+                "Call %s failed with %s:\n%s", call.id, type(error).__name__, places, extra=logs.about(call)
+            )
             self._stop(call, "failed", _INTERNAL)
 
     def _stop(self, call: Call, status: str, *faults: Fault) -> None:
@@ -193,6 +207,7 @@ class Pipeline:
         ):
             return None  # It stays approved and is tried again, or another process has taken it.
         self.metrics.count(call)
+        logs.log_call(call)
         if call.committed or call.held:
             return None if result.status == "pending_approval" else self.ledger.end(call)
         return self.ledger.note(

@@ -3,7 +3,15 @@
 import contextlib
 import socket
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+    MutableMapping,
+    Sequence,
+)
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,6 +29,10 @@ from callwarden_sandbox.limits import MB, Limits, Stopped, exceeded
 
 _RECORDED_TEXT = 500
 _GATEWAY_GAVE_UP = (502, 504)
+
+
+type Onlooker = Callable[[dict[str, Any], MutableMapping[str, str]], contextlib.AbstractContextManager[None]]
+"""Is entered around each attempt with its record, and may add headers to its request."""
 
 
 class Reply(NamedTuple):
@@ -41,6 +53,7 @@ class Passage:
     attempts: list[dict[str, Any]] = field(default_factory=list)
     """For the audit, and for the limits. They hold no query, header or body."""
     obstacles: list[CallError] = field(default_factory=list)
+    onlooker: Onlooker | None = None
     taken: int = 0
     """Requests that may have reached a server, and that it did not clearly turn down."""
     unanswered: int = 0
@@ -52,23 +65,33 @@ class Passage:
         self._room = self.limits.egress_mb * MB - sum(attempt.get("bytes", 0) for attempt in self.attempts)
 
     @contextlib.contextmanager
-    def attempt(self, method: str, destination: Destination | None = None) -> Iterator[dict[str, Any]]:
+    def attempt(
+        self,
+        method: str,
+        destination: Destination | None = None,
+        added: MutableMapping[str, str] | None = None,
+    ) -> Iterator[dict[str, Any]]:
         """Counts and records whatever happens inside."""
         if len(self.attempts) >= self.limits.requests:
             raise exceeded("egress_limit", self.limits)
         record: dict[str, Any] = {"method": method[:32], **(destination._asdict() if destination else {})}
         record["verdict"], began = "interrupted", time.monotonic()
         self.attempts.append(record)
-        try:
-            yield record
-            record["verdict"] = "allowed"
-        except CallError as error:
-            record["verdict"] = "denied" if isinstance(error, Denied) else error.code
-            record["reason"] = str(error)[:_RECORDED_TEXT]
-            self.obstacles.append(error)
-            raise
-        finally:
-            record["seconds"] = round(time.monotonic() - began, 4)
+        with (
+            self.onlooker(record, {} if added is None else added)
+            if self.onlooker
+            else contextlib.nullcontext()
+        ):
+            try:
+                yield record
+                record["verdict"] = "allowed"
+            except CallError as error:
+                record["verdict"] = "denied" if isinstance(error, Denied) else error.code
+                record["reason"] = str(error)[:_RECORDED_TEXT]
+                self.obstacles.append(error)
+                raise
+            finally:
+                record["seconds"] = round(time.monotonic() - began, 4)
 
     def note_refusal(self, method: str, destination: Destination | None, message: str) -> None:
         with contextlib.suppress(Denied), self.attempt(method, destination):
@@ -78,7 +101,8 @@ class Passage:
     async def request(
         self, method: str, url: Url, headers: Iterable[tuple[str, str]], body: Body, *, decode: bool = False
     ) -> AsyncIterator[Reply]:
-        with self.attempt(method, url.destination) as record:
+        added: dict[str, str] = {}
+        with self.attempt(method, url.destination, added) as record:
             # 1. The rules, before the name is even resolved.
             record["path"] = url.path[:_RECORDED_TEXT]
             sent = fields.forwarded(headers)
@@ -99,7 +123,7 @@ class Passage:
                 self.mask, decode = Mask([*self._secrets, route.proxy.authorization.split()[-1]]), True
             if decode := decode or bool(self.credentials):
                 fields.ask_for_readable(sent)
-            sent["Host"] = url.authority
+            sent.update(added, Host=url.authority)
 
             # 4. The exchange.
             response = await self._send(record, route, method, url, sent, body, decode)

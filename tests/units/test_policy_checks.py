@@ -68,6 +68,10 @@ def test_the_default_policy_passes_its_own_tests(opa, pytestconfig):
             RULES + 'deny contains "x" if { input.tool.name != "gone"; input.arguments.amout }',
             "undefined ref",
         ),
+        (
+            RULES + 'own(x) if x in [input.caller.tenant, "all"]\ndeny contains "x" if own("a")',
+            "a.rego:2: OPA 1.17",
+        ),
         (RULES + 'denny contains "x" if true', "Did you mean 'deny'?"),
         (RULES + "allow if true", "nothing reads the rule allow"),
         (RULES + "deny if true", "a.rego:2"),
@@ -86,9 +90,10 @@ def test_ordinary_rules_load(opa, tmp_path):
         package callwarden.rules
         import data.lib
         cap := data.caps.refund
+        known(x) if { x in {cap, 1}; x in [5, 6] }
         vip if input.caller.attributes.anything == input.arguments.extra.whatever
         deny contains "x" if {
-            lib.big(input.arguments.amount); not vip
+            lib.big(input.arguments.amount); not vip; known(5)
             some line in input.arguments.lines; line.price > cap
         }
         limits contains {"rows": 1} if object.get(input.arguments, "undeclared", 0) == input.caller.end_user

@@ -27,6 +27,7 @@ def policy() -> None:
 
 def _checked(workspace: Workspace, draft: Path | None, *, with_tools: bool) -> "Bundle":
     from callwarden import programs
+    from callwarden.outside import secrets
     from callwarden.registry.reloader import Reloader
     from callwarden.workbench.offline import load, own_sandbox
     from callwarden_policy.opa import checks
@@ -42,8 +43,9 @@ def _checked(workspace: Workspace, draft: Path | None, *, with_tools: bool) -> "
     reloader = run(loaded())
     for warning in reloader.warnings:
         click.echo(f"Warning: {warning}", err=True)
-    if reloader.problems or reloader.bundle is None:
-        raise SetupError("\n".join(reloader.problems))
+    unread = set(secrets.problems(workspace.root, reloader.catalogue.settings))  # CI has none of them.
+    if (problems := [each for each in reloader.problems if each not in unread]) or reloader.bundle is None:
+        raise SetupError("\n".join(problems))
     return reloader.bundle
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ruamel.yaml.error import YAMLError
 
 from callwarden_policy.errors import SetupError, did_you_mean, nearest
-from callwarden_policy.opa import silent_rules, tool_rules
+from callwarden_policy.opa import misread_rules, silent_rules, tool_rules
 from callwarden_policy.opa.bundle import Bundle, is_test, place_of
 from callwarden_policy.opa.command import Command, on_copy
 from callwarden_policy.opa.rule_tests import run_tests
@@ -59,7 +59,7 @@ def check_rules(
         silent = silent_rules.find(bundle, modules, schema)
     except (YAMLError, ValueError) as error:
         raise SetupError(f"rego/: a data file cannot be read: {error}") from None
-    _fail(found.faults + silent)
+    _fail(found.faults + silent + misread_rules.find(own))
     return found.warnings
 
 

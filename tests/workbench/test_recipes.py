@@ -14,6 +14,9 @@ from tests.workbench.shop import FILES, LIMIT, rules
 SHOP = {
     "callwarden.yaml": "sources: {shop: {path: customers.csv, tenants: [acme]}}",
     "customers.csv": "name,email,phone\nAnn,ann@acme.example,+1 555 0100\n",
+    "rego/egress.rego": rules(
+        'egress_only contains ["mail.example", "[2001:db8::1]:8443"] if input.tool.name == "send_email"'
+    ),
     "tools/sql.yaml": FILES["tools/sql.yaml"],
     "tools/all.py": '''
         from callwarden_sandbox import tool

@@ -138,6 +138,22 @@ def test_records_replay_without_their_revisions(replay, state):
     assert report.unjudged_by_tool == {"login": {"revision_not_kept": 1}, "pay": {"hidden: input": 1}}
 
 
+def test_records_of_the_first_release_lack_secrets_and_grants(replay, state):
+    with closing(sqlite3.connect(state / "state.db")) as database, database:
+        for name in ("secrets", "grants"):
+            database.execute(
+                "UPDATE audit SET details = replace(details, ?, ?)", [f'"{name}":[]', f'"no_{name}":[]']
+            )
+    report = replay(
+        LIMIT,
+        INTERNS,
+        ROWS,
+        'deny contains "x" if object.get(input.tool, "secrets", null) != []',
+        state=state,
+    )
+    assert (report.unchanged, report.changed) == (DECISIONS, 0)
+
+
 def test_a_tenant_learns_nothing_of_another(replay, past):
     report = replay(
         'limits contains {"rows": count(concat("", input.tool.tenants))} if input.tool.name == "pay"',

@@ -44,3 +44,5 @@ class Journal:
         row = record.row(self._store.writer, head[0] + 1, head[1])
         self.execute(_APPEND, **row)
         self._heads[record.tenant] = (row["seq"], row["hash"])
+        if record.aside:
+            self.append(record.aside)

@@ -20,6 +20,8 @@ SERVICE_TENANT = ""
 """The chain for events that belong to no tenant."""
 ENVELOPE_COLUMNS = ("tenant", "writer", "seq", "time", "kind", "call_id", "tool", "status", "run_id")
 CALLER_COLUMNS = ("subject", "end_user")
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+"""What reading a damaged record can raise."""
 
 
 def digest(text: str) -> str:
@@ -31,6 +33,8 @@ class Record:
 
     def __init__(self, tenant: str, kind: str, facts: Mapping[str, Any], details: Mapping[str, Any]) -> None:
         self.tenant = tenant
+        self.aside: Record | None = None
+        """Written with it, in another chain."""
         salts = os.urandom(16 * len(details)).hex(" ", 16).split()
         lines = {
             name: f"{name}\t{salt}\t{to_json(value).decode()}"

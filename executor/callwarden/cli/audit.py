@@ -61,7 +61,8 @@ def show(workspace: Workspace, call_id: str) -> None:
 
 
 def _verified(workspace: Workspace, checkpoint: Path | None) -> "Report":
-    from callwarden.audit.verify import Checkpoint, verify
+    from callwarden.audit.checkpoints import Checkpoint
+    from callwarden.audit.verify import verify
     from callwarden.store.database import reading
 
     try:
@@ -71,7 +72,7 @@ def _verified(workspace: Workspace, checkpoint: Path | None) -> "Report":
             f"{checkpoint} is not the output of `callwarden audit checkpoint`."
         ) from None
     with reading(workspace.state) as connection:
-        report = verify(connection, earlier)
+        report = verify(connection, [earlier] if earlier else [])
     if report.faults:
         raise click.ClickException("\n  ".join(["The audit is broken:", *map(visible, report.faults)]))
     return report

@@ -25,6 +25,13 @@ class Caller:
     may_delegate: bool = False
     has_mfa: bool = False
     """The token shows a recent login with a second factor."""
+    confined: bool = False
+    """The token's issuer speaks for one tenant only, so no role of it reaches another."""
+
+    @property
+    def is_operator(self) -> bool:
+        """Whether the caller may cross tenants."""
+        return "operator" in self.roles and not self.confined
 
     @cached_property
     def facts(self) -> dict[str, Any]:

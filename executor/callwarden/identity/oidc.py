@@ -129,6 +129,7 @@ def _caller(issuer: Issuer, claims: Mapping[str, Any]) -> Caller:
         end_user or None,
         issuer=issuer.issuer,
         has_mfa=_has_mfa(issuer, claims),
+        confined=issuer.tenant is not None,
     )
 
 

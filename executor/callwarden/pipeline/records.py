@@ -1,17 +1,23 @@
 """What the audit says about a call. Everything that could hold a sensitive value passes through here."""
 
+import time
 from typing import Any
 
 from pydantic_core import to_json
 
-from callwarden.audit.record import Record
+from callwarden.audit.record import SERVICE_TENANT, Record
+from callwarden.audit.veil import narrowed
 from callwarden.pipeline.call import Call
+from callwarden.registry.tool import Tool
 from callwarden.store.sealing import Sealer
+
+_WITHIN_THE_TENANT = ("missing_role", "no_source")
+"""Reasons to hide a tool that leave no doubt that the caller's tenant may know of it."""
 
 
 def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
     """The first record of a call, or its only one: who asked for what, and what policy said."""
-    tool, decision = call.found, call.decision
+    tool, decision = _known_tool(call), call.decision
     details: dict[str, Any] = {"caller": call.caller.facts, "credential": call.caller.reference}
     if tool is None:
         details["requested_tool"] = call.request.tool
@@ -23,7 +29,7 @@ def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
         details["arguments"] = _redacted(sealer, call, call.arguments)
         details["input"] = {
             key: value for key, value in call.policy_input.items() if key not in ("caller", "arguments")
-        }
+        } | {"tool": narrowed(call.policy_input["tool"], call.caller.tenant)}
     if decision:
         details["decision"] = {
             "effect": decision.effect,
@@ -38,9 +44,14 @@ def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
         "tool_call_id": call.request.tool_call_id or None,
         "origin": call.request.origin.given or None,
         "repairs": _text(sealer, call, call.repairs) or None,
-        "hidden_because": call.hidden_because or None,
+        "hidden_because": (tool and call.hidden_because) or None,
     }
-    return _record(sealer, call, kind, status, details)
+    record = _record(sealer, call, kind, status, details)
+    if call.found and not tool:
+        facts = {"call_id": call.id, "tool": call.tool.name, "tool_version": call.tool.version, "hidden": True}
+        facts["caller_tenant"] = call.caller.tenant
+        record.aside = Record(SERVICE_TENANT, "hidden_tool", facts, {"hidden_because": call.hidden_because})
+    return record
 
 
 def outcome(sealer: Sealer, call: Call) -> Record:
@@ -59,7 +70,7 @@ def outcome(sealer: Sealer, call: Call) -> Record:
 
 
 def _record(sealer: Sealer, call: Call, kind: str, status: str, details: dict[str, Any]) -> Record:
-    faults = call.result.faults
+    faults, tool = call.result.faults, _known_tool(call)
     if faults:
         details["faults"] = _text(
             sealer, call, [{"code": f.code, "field": f.field, "message": f.message} for f in faults]
@@ -69,16 +80,29 @@ def _record(sealer: Sealer, call: Call, kind: str, status: str, details: dict[st
         call.queries = []
     facts = {
         "call_id": call.id,
-        "tool": call.found and call.found.name,
-        "tool_version": call.found and call.found.version,
+        "tool": tool and tool.name,
+        "tool_version": tool and tool.version,
+        "hidden": True if tool and call.hidden_because else None,
         "status": status,
         "code": faults[0].code if faults else None,
         "revision": call.result.revision,
         "run_id": call.request.run_id,
         "trace_id": call.request.origin.trace_id,
         "repeats": call.result.call_id if call.result.call_id != call.id else None,
+        "ms": _milliseconds(call) if kind == "outcome" else None,
     }
     return Record(call.caller.tenant, kind, facts, details)
+
+
+def _known_tool(call: Call) -> Tool | None:
+    """Another tenant's tool is recorded like a name that does not exist. Only operators learn more."""
+    foreign = any(fault.code not in _WITHIN_THE_TENANT for fault in call.hidden_because)
+    return None if foreign else call.found
+
+
+def _milliseconds(call: Call) -> float | None:
+    """A call's id begins with the time of its arrival. A held call's wait would drown the rest."""
+    return None if call.held else round(max(time.time_ns() // 1000 - int(call.id[:14], 16), 0) / 1000, 1)
 
 
 def _egress(sealer: Sealer, call: Call) -> list[dict[str, Any]]:
@@ -96,9 +120,8 @@ def _redacted(sealer: Sealer, call: Call, arguments: dict[str, Any]) -> dict[str
 
 def _text(sealer: Sealer, call: Call, value: Any) -> Any:
     """Text that a tool or a rule wrote may quote a sensitive argument, in any spelling."""
-    return (
-        _digest(sealer, call, value) if value and call.found and call.found.parameters.has_secrets else value
-    )
+    tool = _known_tool(call) if value else None
+    return _digest(sealer, call, value) if tool and tool.parameters.has_secrets else value
 
 
 def _digest(sealer: Sealer, call: Call, value: Any) -> dict[str, str]:

@@ -26,17 +26,22 @@ class Busy(OSError):
     pass
 
 
+def existing(path: Path) -> Path:
+    if not path.exists():
+        raise SetupError(f"nothing has been recorded yet: there is no {path}")
+    return path
+
+
 class Connection:
     def __init__(self, state: Path, *, read_only: bool = False) -> None:
-        self._path = state / DATABASE_FILE
-        if not self._path.exists():
-            raise SetupError(f"nothing has been recorded yet: there is no {self._path}")
+        self._path = existing(state / DATABASE_FILE)
         uri = f"{self._path.as_uri()}?mode={'ro' if read_only else 'rw'}"
         self._driver = sqlite3.connect(
             uri, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         self._driver.row_factory = sqlite3.Row
         self._driver.execute("PRAGMA synchronous = FULL")
+        self._driver.execute("PRAGMA secure_delete = ON")  # Or erased values would stay in free pages.
         self._inode = self._path.stat().st_ino
         self._waits = True
 

@@ -1,10 +1,12 @@
-"""Encryption and keyed digests, under the workspace's one secret."""
+"""Encryption, keyed digests and signing, under the workspace's one secret."""
 
 import hmac
 import os
 import secrets
+from functools import cached_property
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from callwarden_policy.errors import SetupError
@@ -42,6 +44,11 @@ class Sealer:
     def unseal(self, sealed: bytes, place: str) -> bytes:
         salt, body = sealed[1 : 1 + _SALT_BYTES], sealed[1 + _SALT_BYTES :]
         return self._cipher(salt).decrypt(bytes(12), body, place.encode())
+
+    @cached_property
+    def signing_key(self) -> Ed25519PrivateKey:
+        """For checkpoints and exports."""
+        return Ed25519PrivateKey.from_private_bytes(self._derive(b"sign\0audit"))
 
     def _cipher(self, salt: bytes) -> AESGCM:
         """Each value has a key of its own, so the fixed nonce is used once."""

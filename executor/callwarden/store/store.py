@@ -28,7 +28,7 @@ class Store:
     """A writer name belongs to one live process, so its audit chains cannot fork."""
 
     def __init__(self, state: Path, role: str) -> None:
-        self._state = state
+        self.state = state
         try:
             with exclusively(state):
                 self.sealer = Sealer(state, create=not (state / DATABASE_FILE).exists())
@@ -49,7 +49,7 @@ class Store:
             yield lease is not None
 
     def _take(self, name: str) -> IO[str] | None:
-        lease = open(self._state / f"{name}.lock", "w")  # noqa: SIM115
+        lease = open(self.state / f"{name}.lock", "w")  # noqa: SIM115
         try:
             fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from callwarden.approvals.resumer import Resumer
+from callwarden.audit.chores import Chores
 from callwarden.audit.committer import NotRecorded
 from callwarden.audit.record import SERVICE_TENANT, Record
 from callwarden.budgets import usage
@@ -20,6 +21,7 @@ class Upkeep:
         pipeline = core.pipeline
         self._store, self._committer, self._policy = core.store, core.committer, core.policy
         self._pipeline, self._resumer = pipeline, resumer
+        self._audit_chores = Chores(core)
         self._recorded_revision = ""
         self._tidied_at = time.monotonic()
         gauge = pipeline.metrics.gauge
@@ -39,13 +41,14 @@ class Upkeep:
             )
             if each
         ]
+        problems = [*reloader.problems, *self._audit_chores.problems.values()]
         return {
-            "status": "unavailable" if outages else "degraded" if reloader.problems else "ok",
+            "status": "unavailable" if outages else "degraded" if problems else "ok",
             "ready": not outages,
             "policy_revision": self._policy.revision,
             "loaded_at": reloader.loaded_at,
             "tools": len(reloader.catalogue.tools),
-            "problems": outages + reloader.problems,
+            "problems": outages + problems,
             "warnings": reloader.warnings,
         }
 
@@ -71,6 +74,8 @@ class Upkeep:
                 self._tidied_at = time.monotonic()
                 pipeline.gate.throttle.forget_idle()
                 await committer.commit(lambda journal: usage.purge(journal.connection), large=True)
+        with contextlib.suppress(NotRecorded):
+            await self._audit_chores.tend(stopping=pipeline.release.stopping)
 
     async def _record_events(self) -> None:
         if (revision := self._policy.revision) != self._recorded_revision:

@@ -28,13 +28,15 @@ class Journal:
         self._heads: dict[str, tuple[int, str]] = {}
 
     @contextlib.contextmanager
-    def transaction(self, *, wait: bool = True) -> Iterator[None]:
+    def transaction(self, *, wait: bool = True, keep: bool = True) -> Iterator[None]:
         try:
-            with self._store.writing.transaction(wait=wait):
+            with self._store.writing.transaction(wait=wait, keep=keep):
                 yield
         except BaseException:
             self._heads.clear()
             raise
+        if not keep:
+            self._heads.clear()
 
     def append(self, record: Record) -> None:
         head = self._heads.get(record.tenant)

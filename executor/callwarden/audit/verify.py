@@ -19,8 +19,8 @@ _PROGRESS_EVERY = 1000
 _UNEXPLAINED = """
     SELECT tenant, writer, seq, names FROM gaps g WHERE EXISTS (
         SELECT 1 FROM json_each(g.names) name WHERE NOT EXISTS (
-            SELECT 1 FROM erased e WHERE (e.tenant, e.writer, e.seq) = (g.tenant, g.writer, g.seq)
-                AND e.name IN ('', name.value)))
+            SELECT 1 FROM erased e, json_each(e.names) explained
+            WHERE (e.tenant, e.writer, e.seq) = (g.tenant, g.writer, g.seq) AND explained.value = name.value))
 """
 
 type Place = tuple[str, str, int]
@@ -57,7 +57,7 @@ class Chains:
         self._notes = sqlite3.connect("")
         self._notes.executescript("""
             CREATE TABLE gaps (tenant, writer, seq, names);
-            CREATE TABLE erased (tenant, writer, seq, name, PRIMARY KEY (tenant, writer, seq, name)) WITHOUT ROWID;
+            CREATE TABLE erased (tenant, writer, seq, names, PRIMARY KEY (tenant, writer, seq, names)) WITHOUT ROWID;
         """)
 
     def expect(self, heads: Iterable[Head]) -> None:
@@ -123,7 +123,9 @@ class Chains:
         if envelope["format"] != FORMAT:
             yield f"format {envelope['format']} needs a newer Callwarden"
             return
-        if row["seq"] <= previous_seq:
+        if row["seq"] != envelope["seq"]:
+            yield f"it was written as record {envelope['seq']}, so it was moved"
+        elif row["seq"] <= previous_seq:
             yield f"it comes after record {previous_seq}, so it was moved or repeated"
         elif row["seq"] != previous_seq + 1:
             yield f"records {previous_seq + 1} to {row['seq'] - 1} are missing"
@@ -153,15 +155,11 @@ class Chains:
             self._notes.execute("INSERT INTO gaps VALUES (?, ?, ?, ?)", (*place, to_json(names).decode()))
 
     def _note_erasure(self, envelope: dict[str, Any]) -> None:
-        self._notes.executemany(
-            "INSERT OR IGNORE INTO erased VALUES (?, ?, ?, ?)",
-            (
-                (envelope["tenant"], str(part["writer"]), int(seq), str(name))
-                for part in envelope.get("erases", ())
-                for seq in part["records"]
-                for name in part.get("details", [""])
-            ),
-        )
+        for part in envelope.get("erases", ()):
+            chain, names = (envelope["tenant"], str(part["writer"])), to_json(part["details"]).decode()
+            self._notes.executemany(
+                "INSERT OR IGNORE INTO erased VALUES (?, ?, ?, ?)", ((*chain, int(seq), names) for seq in part["records"])
+            )
 
 
 def verify(

@@ -1,7 +1,8 @@
 """callwarden keys"""
 
+import getpass
 import json
-import re
+import os
 from datetime import timedelta
 from typing import Any
 
@@ -10,7 +11,13 @@ import click
 from callwarden.cli.common import journal_of, json_option, print_rows, workspace_option
 from callwarden.workspace.layout import Workspace
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+def local_user() -> str:
+    """Who runs the command, for the audit. A container's user may have no name."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
 
 
 @click.group()
@@ -21,9 +28,11 @@ def keys() -> None:
 def _duration(context: click.Context, parameter: click.Parameter, text: str | None) -> timedelta | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"([0-9]{1,6})([smhd])", text)):
+    from callwarden.audit.query import duration
+
+    if (length := duration(text)) is None:
         raise click.BadParameter("write a number and s, m, h or d, such as 90d")
-    return timedelta(**{_UNITS[match[2]]: int(match[1])})
+    return length
 
 
 def _attributes(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -59,7 +68,7 @@ def create(workspace: Workspace, expires_in: timedelta | None, **given: Any) -> 
     from callwarden.store.tables import now
 
     with journal_of(workspace) as journal:
-        click.echo(keys.create(journal, expires_at=None if expires_in is None else now(expires_in), **given))
+        click.echo(keys.create(journal, expires_at=None if expires_in is None else now(expires_in), by=local_user(), **given))
 
 
 @keys.command()
@@ -70,7 +79,7 @@ def revoke(workspace: Workspace, key_id: str) -> None:
     from callwarden.identity import keys
 
     with journal_of(workspace) as journal:
-        keys.revoke(journal, key_id)
+        keys.revoke(journal, key_id, local_user())
 
 
 @keys.command("list")
@@ -99,6 +108,6 @@ def totp(workspace: Workspace, key_id: str) -> None:
 
     try:
         with journal_of(workspace) as journal:
-            click.echo(totp.enrol(journal, keys.id_of(key_id)))
+            click.echo(totp.enrol(journal, keys.id_of(key_id), local_user()))
     except Unauthenticated as error:
         raise click.ClickException(str(error)) from error

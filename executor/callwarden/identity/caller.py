@@ -12,6 +12,11 @@ from pydantic_core import to_json
 class Unauthenticated(Exception):
     """The credential proves nobody. The message is safe to show to whoever sent it."""
 
+    def __init__(self, message: str, code: str = "invalid_token", tenant: str = "", key_id: str = "") -> None:
+        """The rest is for the audit. It has a tenant and a key's id only if such a key exists."""
+        super().__init__(message)
+        self.code, self.tenant, self.key_id = code, tenant, key_id
+
 
 @dataclass(frozen=True)
 class Caller:

@@ -18,6 +18,7 @@ from callwarden.store.tables import api_keys, now
 from callwarden_policy.errors import SetupError
 
 PREFIX = "cw_"
+_UNKNOWN = "The API key is not known."
 _BY_ID = select(api_keys).where(api_keys.c.id == bindparam("id"))
 
 
@@ -30,6 +31,7 @@ def create(
     attributes: Mapping[str, Any] | None = None,
     delegate: bool = False,
     expires_at: str | None = None,
+    by: str | None = None,
 ) -> str:
     for name in (tenant, subject, *roles):
         if not (0 < len(name) <= 256 and name.isprintable() and name == name.strip()):
@@ -43,11 +45,11 @@ def create(
     with journal.transaction():
         stored = {"secret_hash": _hash(key), "grants": to_json(grants).decode(), "created_at": now()}
         journal.execute(insert(api_keys).values(known | stored))
-        journal.append(Record(tenant, "key_created", {"key_id": key_id}, {"key": known | grants}))
+        journal.append(Record(tenant, "key_created", {"key_id": key_id}, {"key": known | grants, "operator": by}))
     return key
 
 
-def revoke(journal: Journal, key_or_id: str) -> None:
+def revoke(journal: Journal, key_or_id: str, by: str | None = None) -> None:
     key_id = id_of(key_or_id)
     with journal.transaction():
         rows = journal.execute(_BY_ID, id=key_id).fetchall()
@@ -55,7 +57,7 @@ def revoke(journal: Journal, key_or_id: str) -> None:
             raise SetupError(f"there is no key {key_id!r}. See: callwarden keys list")
         if not rows[0]["revoked_at"]:
             journal.execute(update(api_keys).where(api_keys.c.id == key_id).values(revoked_at=now()))
-            journal.append(Record(rows[0]["tenant"], "key_revoked", {"key_id": key_id}, {}))
+            journal.append(Record(rows[0]["tenant"], "key_revoked", {"key_id": key_id}, {"operator": by}))
 
 
 def list_all(connection: Connection) -> list[dict[str, Any]]:
@@ -67,8 +69,10 @@ def list_all(connection: Connection) -> list[dict[str, Any]]:
 def authenticate(connection: Connection, key: str) -> Caller:
     """Reads the key's row for every call, so that a revocation holds at once."""
     row = connection.one(_BY_ID, id=id_of(key))
-    if row is None or not hmac.compare_digest(row["secret_hash"], _hash(key)):
-        raise Unauthenticated("The API key is not known.")
+    if row is None:
+        raise Unauthenticated(_UNKNOWN, "unknown_key")
+    if not hmac.compare_digest(row["secret_hash"], _hash(key)):
+        raise Unauthenticated(_UNKNOWN, "wrong_secret", row["tenant"], row["id"])
     return _holder(row)
 
 
@@ -76,15 +80,15 @@ def holder_of(connection: Connection, key_id: str) -> Caller:
     """Who holds the key now. For work that was deferred, and has only the key's id."""
     row = connection.one(_BY_ID, id=key_id)
     if row is None:
-        raise Unauthenticated("The API key is not known.")
+        raise Unauthenticated(_UNKNOWN, "unknown_key")
     return _holder(row)
 
 
 def _holder(row: Row) -> Caller:
     if row["revoked_at"]:
-        raise Unauthenticated("The API key was revoked.")
+        raise Unauthenticated("The API key was revoked.", "revoked_key", row["tenant"], row["id"])
     if row["expires_at"] and row["expires_at"] <= now():
-        raise Unauthenticated("The API key has expired.")
+        raise Unauthenticated("The API key has expired.", "expired_key", row["tenant"], row["id"])
     return _caller(row["id"], row["tenant"], row["subject"], row["grants"])
 
 

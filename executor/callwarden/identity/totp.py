@@ -26,7 +26,7 @@ _WRITE = (
 )
 
 
-def enrol(journal: Journal, key_id: str) -> str:
+def enrol(journal: Journal, key_id: str, by: str | None = None) -> str:
     """Gives the key a new secret, and returns the URI that an authenticator app reads."""
     secret = os.urandom(20)
     with journal.transaction():
@@ -34,7 +34,7 @@ def enrol(journal: Journal, key_id: str) -> str:
         journal.execute(delete(totp).where(totp.c.key_id == key_id))
         sealed = journal.sealer.seal(secret, f"{key_id}/totp")
         journal.execute(insert(totp).values(key_id=key_id, secret=sealed, last_step=0, failures=0))
-        journal.append(Record(holder.tenant, "totp_enrolled", {"key_id": key_id}, {}))
+        journal.append(Record(holder.tenant, "totp_enrolled", {"key_id": key_id}, {"operator": by}))
     return _generator(secret).get_provisioning_uri(f"{holder.subject} ({holder.tenant})", "Callwarden")
 
 

@@ -1,5 +1,6 @@
 """Files and large outputs, kept in sealed chunks so that a page or a stream never loads the whole."""
 
+import contextlib
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from sqlalchemy import bindparam, delete, insert, select
 
 from callwarden.audit.journal import Journal
 from callwarden.pipeline.pages import Form, Pager, frame_fits
+from callwarden.store.database import Connection
 from callwarden.store.store import Store
 from callwarden.store.tables import artifact_chunks as chunks
 from callwarden.store.tables import artifacts, now
@@ -34,6 +36,7 @@ _EXPIRED = (
     .order_by(artifacts.c.expires_at)
     .limit(8)
 )
+_ALL = select(artifacts.c.id, artifacts.c.call_id)
 _REMOVE = delete(artifacts).where(artifacts.c.id == bindparam("id"))
 _REMOVE_CHUNKS = delete(chunks).where(chunks.c.artifact_id == bindparam("id"))
 
@@ -197,5 +200,22 @@ def any_expired(store: Store) -> bool:
 def remove_expired(journal: Journal) -> None:
     """A few at a time, so that calls do not wait long for their commits."""
     for row in journal.execute(_EXPIRED, now=now()).fetchall():
-        journal.execute(_REMOVE_CHUNKS, id=row["id"])
-        journal.execute(_REMOVE, id=row["id"])
+        remove(journal, row["id"])
+
+
+def remove(journal: Journal, artifact_id: str) -> None:
+    journal.execute(_REMOVE_CHUNKS, id=artifact_id)
+    journal.execute(_REMOVE, id=artifact_id)
+
+
+def by_call(connection: Connection) -> dict[str, list[str]]:
+    made: dict[str, list[str]] = {}
+    for row in connection.execute(_ALL):
+        made.setdefault(row["call_id"], []).append(row["id"])
+    return made
+
+
+def content(store: Store, artifact_id: str) -> Iterator[bytes]:
+    """Nothing, if it has expired."""
+    with contextlib.suppress(NoSuchArtifact):
+        yield from Stored(store, artifact_id).stream()

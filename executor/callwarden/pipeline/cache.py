@@ -28,7 +28,7 @@ def _size(entry: Entry) -> int:
 
 class Cache:
     def __init__(self, size: int) -> None:
-        self._entries: TLRUCache[Hashable, Entry] = TLRUCache(
+        self._entries: TLRUCache[tuple[str, int, Hashable], Entry] = TLRUCache(
             size, lambda _, entry, __: entry.made_at + entry.seconds, time.monotonic, _size
         )
         self._making: dict[Hashable, asyncio.Event] = {}
@@ -37,6 +37,13 @@ class Cache:
     def clear(self, tenant: str) -> None:
         """Also disowns what is being made: it may have been read before the change."""
         self._generations[tenant] += 1
+
+    def forget(self, tenant: str) -> None:
+        """For an erasure, where it is not enough that the entries are never given out."""
+        self.clear(tenant)
+        self._entries.expire()
+        for key in [key for key in self._entries if key[0] == tenant]:
+            self._entries.pop(key, None)
 
     async def get(
         self, tenant: str, key: Hashable, make: Callable[[], Awaitable[Entry]]

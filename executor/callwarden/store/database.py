@@ -54,8 +54,8 @@ class Connection:
         return rows[0] if rows else None
 
     @contextlib.contextmanager
-    def transaction(self, *, wait: bool = True) -> Iterator[None]:
-        """On disk when it ends without an error. Raises Busy while another process is writing."""
+    def transaction(self, *, wait: bool = True, keep: bool = True) -> Iterator[None]:
+        """With `keep`, on disk when it ends without an error. Raises Busy while another process is writing."""
         if os.stat(self._path).st_ino != self._inode:
             raise OSError(f"{self._path} was replaced, so what is written would be lost")
         if wait != self._waits:
@@ -67,6 +67,8 @@ class Connection:
             raise Busy(str(error)) if error.sqlite_errorname.startswith("SQLITE_BUSY") else error from None
         with self._driver:
             yield
+            if not keep:
+                self._driver.rollback()
 
     def close(self) -> None:
         self._driver.close()

@@ -116,6 +116,14 @@ audit = Table(
     Index("audit_by_call", "call_id"),
 )
 
+# The tools and settings as the audit last told of them, so that it can tell what changed since.
+recorded = Table(
+    "recorded",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("state", Text, nullable=False),  # JSON.
+)
+
 artifacts = Table(
     "artifacts",
     metadata,

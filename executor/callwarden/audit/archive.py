@@ -32,7 +32,9 @@ class Archive:
     def older(self, filters: Filters, before: int | None, limit: int = BATCH) -> Batch:
         """Newest first."""
         high = self.index.last if before is None else before - 1
-        return self._batch(filters, self.index.find(filters, 0, high, limit + 1, newest=True, veil=self._veil), limit, 0)
+        return self._batch(
+            filters, self.index.find(filters, 0, high, limit + 1, newest=True, veil=self._veil), limit, 0
+        )
 
     def newer(self, filters: Filters, after: int, limit: int = BATCH) -> Batch:
         """Oldest first."""

@@ -75,7 +75,9 @@ class Chores:
     def _drop_erased_outputs(self) -> None:
         """An erasure may be another process's work, so it is learnt of from its record."""
         if (last := newest_id(self._store.reading)) > self._seen:
-            for tenant in {row[0] for row in self._store.reading.execute(_ERASURES, after=self._seen, last=last)}:
+            for tenant in {
+                row[0] for row in self._store.reading.execute(_ERASURES, after=self._seen, last=last)
+            }:
                 self._core.pipeline.execution.cache.forget(tenant)
         self._seen = last
 
@@ -138,7 +140,9 @@ class Chores:
 
     async def _send(self, destination: Destination, checkpoint: Checkpoint) -> None:
         name = f"{(checkpoint.time or '').replace(':', '')}-{self._store.writer}.json"
-        path = self._core.workspace.root / (destination.folder / name if destination.folder else destination.file or "")
+        path = self._core.workspace.root / (
+            destination.folder / name if destination.folder else destination.file or ""
+        )
 
         def append() -> None:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,8 +22,7 @@ SCHEMA = """
     ) WITHOUT ROWID
 """
 # A call counts once, at the record that ends it. One that was held counts there too, as held.
-ADD = [
-    f"""
+ADD = f"""
     WITH ended AS MATERIALIZED (
         SELECT CAST(strftime('%s', substr(time, 1, 16)) AS INTEGER) AS minute, tenant, status,
             CASE kind WHEN 'overload' THEN kind ELSE code END AS code,
@@ -35,14 +34,14 @@ ADD = [
         GROUP BY 1, 2, 3, 4, 5, 6
     ), measured AS (
         SELECT minute, tenant, 'statuses' AS measure, status AS name, calls FROM ended
-        {"".join(f"UNION ALL SELECT minute, tenant, '{measure}', {name}, calls FROM ended WHERE status != 'pending_approval' "
-                 for measure, name in (("codes", "code"), ("tools", "tool"), ("latency", "bucket")))}
+        UNION ALL SELECT minute, tenant, 'codes', code, calls FROM ended WHERE status != 'pending_approval'
+        UNION ALL SELECT minute, tenant, 'tools', tool, calls FROM ended WHERE status != 'pending_approval'
+        UNION ALL SELECT minute, tenant, 'latency', bucket, calls FROM ended
     )
     INSERT INTO tallies SELECT column1, minute - minute % column1, tenant, measure, name, sum(calls)
     FROM measured, (VALUES (60), (3600), (86400)) WHERE name IS NOT NULL AND minute IS NOT NULL GROUP BY 1, 2, 3, 4, 5
     ON CONFLICT (step, start, tenant, measure, name) DO UPDATE SET calls = calls + excluded.calls
-    """
-]
+"""
 _READ = """
     SELECT start, measure, name, sum(calls) FROM tallies
     WHERE step = :step AND start >= :first AND start < :end AND tenant = coalesce(:tenant, tenant) GROUP BY 1, 2, 3
@@ -79,7 +78,9 @@ def read(
 
 def _summary(tally: _Tally) -> dict[str, Any]:
     statuses = {name: calls for name, calls in tally["statuses"].items() if name != "pending_approval"}
-    limits = {code: n for code, n in tally["codes"].items() if code.endswith("_limit") or code in _OTHER_LIMITS}
+    limits = {
+        code: n for code, n in tally["codes"].items() if code.endswith("_limit") or code in _OTHER_LIMITS
+    }
     return {
         "calls": sum(statuses.values()),
         "denied": statuses.get("denied", 0),

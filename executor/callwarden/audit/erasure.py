@@ -89,7 +89,11 @@ class Erasure:
         while after < end:
             last = min(after + _WINDOW, end)
             rows = self._store.reading.execute(
-                _CANDIDATES.get(target.by, _NAMING), after=after, last=last, value=target.value, spelling=target.spelling
+                _CANDIDATES.get(target.by, _NAMING),
+                after=after,
+                last=last,
+                value=target.value,
+                spelling=target.spelling,
             )
             ids = [row["id"] for row in rows]
             after = ids[-1] if len(ids) == _BATCH else last
@@ -105,7 +109,10 @@ class Erasure:
         for tenant, parts in erased.items():
             self._record(
                 tenant,
-                erases=[{"writer": writer, "details": names, "records": seqs} for (writer, names), seqs in parts.items()],
+                erases=[
+                    {"writer": writer, "details": names, "records": seqs}
+                    for (writer, names), seqs in parts.items()
+                ],
             )
 
     def _erase_in(self, row: Row) -> tuple[str, ...]:
@@ -114,12 +121,17 @@ class Erasure:
         if not (going or (is_retention and self._target.tenant in (None, row["tenant"]))):
             return ()
         kept = [detail for detail in details_of(row["details"]) if detail not in going]
-        caller = {name: row[name] if any(each.name == "caller" for each in kept) else None for name in CALLER_COLUMNS}
+        caller = {
+            name: row[name] if any(each.name == "caller" for each in kept) else None
+            for name in CALLER_COLUMNS
+        }
         details = "\n".join(detail.line for detail in kept)
         if not is_retention:
             # A row of the same size is overwritten in place. One that shrinks makes SQLite move its
             # neighbours, which can leave copies of them behind.
-            details += "\n" * (_size(row["details"], *(row[name] for name in caller)) - _size(details, *caller.values()))
+            details += "\n" * (
+                _size(row["details"], *(row[name] for name in caller)) - _size(details, *caller.values())
+            )
         self._journal.execute(_ERASE, row=row["id"], details=details, **caller)
         try:
             promised = from_json(row["envelope"])["details"]
@@ -136,7 +148,9 @@ class Erasure:
             revoked = update(api_keys).where(held, api_keys.c.revoked_at.is_not(None))
             blank = {"subject": "(erased)", "grants": '{"roles":[],"attributes":{},"delegate":false}'}
             self.counts["revoked_keys"] = self._journal.execute(revoked.values(blank)).rowcount
-            self.counts["active_keys"] = len(self._journal.execute(select(api_keys.c.id).where(held)).fetchall())
+            self.counts["active_keys"] = len(
+                self._journal.execute(select(api_keys.c.id).where(held)).fetchall()
+            )
         self._record(target.tenant, status="ok", total=dict(+self.counts))
 
     def _record(self, tenant: str, **facts: Any) -> None:

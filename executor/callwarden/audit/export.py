@@ -22,7 +22,19 @@ from callwarden.store.database import Row, reading
 FORMATS = ("jsonl", "csv", "ocsf")
 START, END = "export_start", "export_end"
 _CSV_COLUMNS = (
-    *("time", "tenant", "kind", "subject", "end_user", "tool", "status", "code", "call_id", "run_id", "trace_id"),
+    *(
+        "time",
+        "tenant",
+        "kind",
+        "subject",
+        "end_user",
+        "tool",
+        "status",
+        "code",
+        "call_id",
+        "run_id",
+        "trace_id",
+    ),
     *("tool_version", "revision", "ms", "arguments", "details", "facts", "writer", "seq", "hash"),
 )
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -91,7 +103,10 @@ def _proven(row: Row, number: int, key: Ed25519PrivateKey, *, veil: bool) -> dic
     if withheld := [name for name, value in record["details"].items() if shown.get(name) not in (value,)]:
         kept = (detail.line for detail in details_of(row["details"]) if detail.name not in withheld)
         proof["details"] = "\n".join(kept)
-        proof |= {"withheld": withheld, "signature": checkpoints.sign(key, withholding(row["hash"], withheld))}
+        proof |= {
+            "withheld": withheld,
+            "signature": checkpoints.sign(key, withholding(row["hash"], withheld)),
+        }
         record = shown_with(proof, row["hash"])
     return record | {"proof": proof}
 
@@ -111,15 +126,24 @@ def _cells(record: dict[str, Any]) -> list[str]:
     cells |= {
         "arguments": details.pop("arguments", None),
         "details": details,
-        "facts": {name: value for name, value in record.items() if name not in (*_CSV_COLUMNS, "format", "previous")},
+        "facts": {
+            name: value for name, value in record.items() if name not in (*_CSV_COLUMNS, "format", "previous")
+        },
     }
     values = (cells.get(name) for name in _CSV_COLUMNS)
-    return [_as_text(each) if isinstance(each, str) else "" if each in (None, {}) else to_json(each).decode() for each in values]
+    return [
+        _as_text(each) if isinstance(each, str) else "" if each in (None, {}) else to_json(each).decode()
+        for each in values
+    ]
 
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(_FORMULA_STARTS) else cell
+    return (
+        f"'{cell}"
+        if cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(_FORMULA_STARTS)
+        else cell
+    )
 
 
 def _csv(rows: Iterable[Iterable[str]]) -> bytes:

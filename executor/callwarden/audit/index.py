@@ -101,12 +101,17 @@ class Index:
                 "SELECT max(id), count(*) FROM (SELECT id FROM state.audit WHERE id > ? ORDER BY id LIMIT ?)",
                 [after, _BATCH],
             ).fetchone()
-            for statement in (_ADD, _ADD_MINUTES, _FOLLOW_ERASURES, *counts.ADD) if taken else ():
+            for statement in (_ADD, _ADD_MINUTES, _FOLLOW_ERASURES, counts.ADD) if taken else ():
                 self.execute(statement, {"after": after, "last": last})
-            self.execute("UPDATE mark SET (id, hash) = (SELECT id, hash FROM state.audit WHERE id = ?1) WHERE ?1", [last])
+            self.execute(
+                "UPDATE mark SET (id, hash) = (SELECT id, hash FROM state.audit WHERE id = ?1) WHERE ?1",
+                [last],
+            )
         return bool(taken == _BATCH)
 
-    def find(self, filters: Filters, low: int, high: int, limit: int, *, newest: bool, veil: bool) -> list[int]:
+    def find(
+        self, filters: Filters, low: int, high: int, limit: int, *, newest: bool, veil: bool
+    ) -> list[int]:
         """The ids of the newest or oldest matches from `low` to `high`."""
         values: dict[str, Any] = filters.given | {"low": low, "high": high, "limit": limit}
         conditions = ["id BETWEEN :low AND :high", *(f"{key} = :{key}" for key in _KEYS if key in values)]

@@ -80,7 +80,9 @@ def _particulars(record: dict[str, Any], class_uid: int, entity: str) -> dict[st
     details, service = record["details"], {"name": "Callwarden"}
     caller = details.get("caller", {})
     subject = caller.get("subject") or details.get("operator") or "unknown"
-    user = _given(name=caller.get("end_user") or subject, credential_uid=details.get("credential", {}).get("key_id"))
+    user = _given(
+        name=caller.get("end_user") or subject, credential_uid=details.get("credential", {}).get("key_id")
+    )
     if class_uid == _AUTHENTICATION:
         return {"user": user, "service": service}
     if class_uid == _ENTITY:

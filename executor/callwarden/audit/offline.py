@@ -21,7 +21,9 @@ _NO_START = (
 )
 
 
-def verify_export(lines: Iterable[bytes], key: Ed25519PublicKey, earlier: Iterable[Checkpoint] = ()) -> Report:
+def verify_export(
+    lines: Iterable[bytes], key: Ed25519PublicKey, earlier: Iterable[Checkpoint] = ()
+) -> Report:
     filled = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
     try:
         first = from_json(next(filled)[1].removeprefix(codecs.BOM_UTF8))
@@ -72,7 +74,9 @@ class _Export:
             chains.fault(place, "what it shows was changed, and differs from its proof", where)
         chains.add(record | proof, withheld, where)
         if proof["line"] != self._line + 1 and len(chains.report.faults) == before:
-            fault = f"it was line {proof['line']} and follows line {self._line}, so lines were moved or removed"
+            fault = (
+                f"it was line {proof['line']} and follows line {self._line}, so lines were moved or removed"
+            )
             chains.fault(place, fault, where)
         self._line = proof["line"]
 
@@ -88,13 +92,19 @@ class _Export:
             for chain in sorted(signed.keys() | found.keys()):
                 if signed.get(chain) != found.get(chain):
                     seq = (signed.get(chain) or found[chain]).seq
-                    self._chains.fault((*chain, seq), "the chain does not end as was signed: it was cut or rewritten")
+                    self._chains.fault(
+                        (*chain, seq), "the chain does not end as was signed: it was cut or rewritten"
+                    )
             if not report.faults:
-                report.add("the records are not in the order that was signed: those of different chains were moved")
+                report.add(
+                    "the records are not in the order that was signed: those of different chains were moved"
+                )
         report.checkpoint.tenant, report.checkpoint.time = start.tenant, start.time
         return report
 
 
 def _same(given: Any, record: Any) -> bool:
     """As JSON, where true is not 1. The order of members does not count."""
-    return to_json(given) == to_json(record) or json.dumps(given, sort_keys=True) == json.dumps(record, sort_keys=True)
+    return to_json(given) == to_json(record) or json.dumps(given, sort_keys=True) == json.dumps(
+        record, sort_keys=True
+    )

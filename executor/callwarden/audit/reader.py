@@ -62,15 +62,24 @@ class AuditReader:
         self, caller: Caller, filters: Filters, size: int = 50, token: str = "", *, oldest_first: bool = False
     ) -> Page:
         """Newest first, by default. A page of large records is shorter than `size`, and says that more follow."""
-        filters, start = await self._admit(caller, "search", filters), self._position(token) if token else None
+        filters, start = (
+            await self._admit(caller, "search", filters),
+            self._position(token) if token else None,
+        )
         if not 0 < size <= MAX_PAGE:
             raise BadQuery(f"A page has 1 to {MAX_PAGE} records.")
 
         def read(archive: Archive) -> Page:
             last = archive.index.last
-            batch = archive.newer(filters, start or 0, size) if oldest_first else archive.older(filters, start or last + 1, size)
+            batch = (
+                archive.newer(filters, start or 0, size)
+                if oldest_first
+                else archive.older(filters, start or last + 1, size)
+            )
             following = self._token(batch.position) if batch.more else ""
-            return Page(archive.records(batch), following, self._token(batch.position if oldest_first else last))
+            return Page(
+                archive.records(batch), following, self._token(batch.position if oldest_first else last)
+            )
 
         page = await self._read(caller, read)
         await self._record(caller, "search", filters, records=len(page.records))
@@ -96,10 +105,16 @@ class AuditReader:
         self, caller: Caller, since: str = "24h", until: str = "", step: str = "", tenant: str | None = None
     ) -> dict[str, Any]:
         """Calls, denials, limits hit and latency, for each minute, hour or day and in total."""
-        filters = await self._admit(caller, "counts", Filters(tenant, since=since or "24h", until=until or moment("0s")))
+        filters = await self._admit(
+            caller, "counts", Filters(tenant, since=since or "24h", until=until or moment("0s"))
+        )
         period = filters.since or "", filters.until or ""
-        found = await self._read(caller, lambda archive: counts.read(archive.index.execute, filters.tenant, *period, step))
-        if (asked := (caller.key, since, until, tenant)) not in self._counted:  # A dashboard asks again and again.
+        found = await self._read(
+            caller, lambda archive: counts.read(archive.index.execute, filters.tenant, *period, step)
+        )
+        if (
+            asked := (caller.key, since, until, tenant)
+        ) not in self._counted:  # A dashboard asks again and again.
             await self._record(caller, "counts", filters)
             self._counted[asked] = True
         return found
@@ -111,7 +126,11 @@ class AuditReader:
         caller = await caller_now()
         filters = await self._admit(caller, "follow", filters)
         await self._record(caller, "follow", filters)
-        after = self._position(position) if position else await self._read(caller, lambda archive: archive.index.last)
+        after = (
+            self._position(position)
+            if position
+            else await self._read(caller, lambda archive: archive.index.last)
+        )
         yield Page([], "", self._token(after))
 
         def read(archive: Archive) -> tuple[list[dict[str, Any]], int]:

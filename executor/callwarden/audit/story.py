@@ -32,11 +32,15 @@ def story_of(records: list[dict[str, Any]]) -> dict[str, Any]:
         "dry_run": any(record["kind"] == "check" for record in own),
         # The arguments as sent are recorded only where they differ from the final ones.
         "sent": next(iter(values("sent", openings[:1]) + values("arguments", openings[:1])), None),
+        "sent_text": first("sent_text"),
         "repairs": first("repairs") or [],
         "arguments": last("arguments"),
         "decisions": [_decision(record) for record in openings],
         "reviews": [_review(record) for record in records if record["kind"] in ("review", "review_refused")],
-        **{name: [each for part in values(name) for each in part] for name in ("queries", "egress", "artifacts")},
+        **{
+            name: [each for part in values(name) for each in part]
+            for name in ("queries", "egress", "artifacts")
+        },
         **{name: last(name) for name in ("usage", "attempts", "cache_age_seconds", "output", "ms")},
         "outcome": {
             "status": ending.get("status", "running"),

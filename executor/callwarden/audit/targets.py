@@ -32,7 +32,9 @@ class Target:
         """All of a record that is the target's own; of any other, the details that name the target."""
         details = details_of(row["details"])
         if self.tenant not in (None, row["tenant"]):
-            return [each for each in details if row["tenant"] == SERVICE_TENANT and self._concerns_tenant(each)]
+            return [
+                each for each in details if row["tenant"] == SERVICE_TENANT and self._concerns_tenant(each)
+            ]
         if self.by == "before":
             return details if row["time"] < self.value else []
         if self.by != "containing" and row[self.by] == self.value:
@@ -58,6 +60,8 @@ class Target:
 
     def _concerns_tenant(self, detail: Detail) -> bool:
         """The service's own chain tells what operators did, and who they are."""
-        return self.by not in ("call_id", "before") and self._is_named(detail) and (
-            not isinstance(detail.value, dict) or detail.value.get("tenant", self.tenant) == self.tenant
+        return (
+            self.by not in ("call_id", "before")
+            and self._is_named(detail)
+            and (not isinstance(detail.value, dict) or detail.value.get("tenant", self.tenant) == self.tenant)
         )

@@ -24,7 +24,9 @@ def veiled(record: dict[str, Any]) -> dict[str, Any]:
     details = record["details"]
     if isinstance(given := details.get("input"), dict) and isinstance(given.get("tool"), dict):
         details = details | {"input": given | {"tool": narrowed(given["tool"], record["tenant"])}}
-    if "hidden" in record or not ("hidden_because" in details or "hidden_because" in record.get("erased", ())):
+    if "hidden" in record or not (
+        "hidden_because" in details or "hidden_because" in record.get("erased", ())
+    ):
         return record | {"details": details}
     # It shows that a tool exists which may be another tenant's, so it is made to read like an unknown name.
     details = {name: value for name, value in details.items() if name != "hidden_because"}

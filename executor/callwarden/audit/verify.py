@@ -9,7 +9,15 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import select
 
 from callwarden.audit.checkpoints import Checkpoint, Head
-from callwarden.audit.record import FORMAT, GENESIS, UNREADABLE, details_of, digest, searchable
+from callwarden.audit.record import (
+    CALLER_COLUMNS,
+    FORMAT,
+    GENESIS,
+    UNREADABLE,
+    details_of,
+    digest,
+    searchable,
+)
 from callwarden.store.database import Connection, Row
 from callwarden.store.tables import audit
 
@@ -102,7 +110,9 @@ class Chains:
     def finish(self) -> Report:
         for tenant, writer, seq, names in self._notes.execute(_UNEXPLAINED):
             gone = ", ".join(from_json(names))
-            self.fault((tenant, writer, seq), f"its details were changed or removed: no erasure explains {gone}")
+            self.fault(
+                (tenant, writer, seq), f"its details were changed or removed: no erasure explains {gone}"
+            )
         self._notes.close()
         for (tenant, writer), seq in {place[:2]: place[2] for place in sorted(self._expected)}.items():
             if seq > (last := self._heads.get((tenant, writer), (0, ""))[0]):
@@ -146,7 +156,8 @@ class Chains:
             caller = present["caller"].value if "caller" in present else {}
             for name, value in searchable(envelope, caller).items():
                 if row[name] != value:
-                    yield f"the column {name} was changed"
+                    gone = name in CALLER_COLUMNS and "caller" in promised and not caller
+                    yield "its details were changed or removed" if gone else f"the column {name} was changed"
 
     def _note_gap(self, row: Row | Mapping[str, Any], names: list[str]) -> None:
         if names:
@@ -158,7 +169,8 @@ class Chains:
         for part in envelope.get("erases", ()):
             chain, names = (envelope["tenant"], str(part["writer"])), to_json(part["details"]).decode()
             self._notes.executemany(
-                "INSERT OR IGNORE INTO erased VALUES (?, ?, ?, ?)", ((*chain, int(seq), names) for seq in part["records"])
+                "INSERT OR IGNORE INTO erased VALUES (?, ?, ?, ?)",
+                ((*chain, int(seq), names) for seq in part["records"]),
             )
 
 
@@ -173,7 +185,9 @@ def verify(
     for checkpoint in earlier:
         chains.anchor(checkpoint, tenant)
     # The concatenation keeps SQLite from reading by the index of chains, and then sorting.
-    for row in connection.execute(_IN_ORDER if tenant is None else _IN_ORDER.where(audit.c.tenant + "" == tenant)):
+    for row in connection.execute(
+        _IN_ORDER if tenant is None else _IN_ORDER.where(audit.c.tenant + "" == tenant)
+    ):
         chains.add(row)
         if not chains.report.records % _PROGRESS_EVERY:
             progress(row["id"])

@@ -68,7 +68,11 @@ def create(workspace: Workspace, expires_in: timedelta | None, **given: Any) -> 
     from callwarden.store.tables import now
 
     with journal_of(workspace) as journal:
-        click.echo(keys.create(journal, expires_at=None if expires_in is None else now(expires_in), by=local_user(), **given))
+        click.echo(
+            keys.create(
+                journal, expires_at=None if expires_in is None else now(expires_in), by=local_user(), **given
+            )
+        )
 
 
 @keys.command()

@@ -35,7 +35,9 @@ class Audit(AuditServiceServicer):
                 oldest_first=request.oldest_first,
             )
             return pb.SearchAuditResponse(
-                records_json=map(_text, page.records), next_page_token=page.next_page_token, position=page.position
+                records_json=map(_text, page.records),
+                next_page_token=page.next_page_token,
+                position=page.position,
             )
 
     async def FollowAudit(
@@ -50,29 +52,41 @@ class Audit(AuditServiceServicer):
             async for page in self._reader.follow(caller_now, _filters(request.filter), request.position):
                 yield pb.FollowAuditResponse(records_json=map(_text, page.records), position=page.position)
 
-    async def GetCallStory(self, request: pb.GetCallStoryRequest, context: Context) -> pb.GetCallStoryResponse:
+    async def GetCallStory(
+        self, request: pb.GetCallStoryRequest, context: Context
+    ) -> pb.GetCallStoryResponse:
         async with self._enter(context) as caller:
             if not (story := await self._reader.story(caller, request.call_id)):
-                await context.abort(grpc.StatusCode.NOT_FOUND, "The audit that you may read has no such call.")
+                await context.abort(
+                    grpc.StatusCode.NOT_FOUND, "The audit that you may read has no such call."
+                )
             return pb.GetCallStoryResponse(story_json=_text(story))
 
     async def CountCalls(self, request: pb.CountCallsRequest, context: Context) -> pb.CountCallsResponse:
         async with self._enter(context) as caller:
-            counts = await self._reader.counts(caller, request.since, request.until, request.step, request.tenant or None)
+            counts = await self._reader.counts(
+                caller, request.since, request.until, request.step, request.tenant or None
+            )
             return pb.CountCallsResponse(counts_json=_text(counts))
 
     async def ExportAudit(
         self, request: pb.ExportAuditRequest, context: Context
     ) -> AsyncIterator[pb.ExportAuditResponse]:
         async with self._enter(context) as caller:
-            async for text in self._reader.export(caller, _filters(request.filter), request.format or "jsonl"):
+            async for text in self._reader.export(
+                caller, _filters(request.filter), request.format or "jsonl"
+            ):
                 for start in range(0, len(text), _CHUNK_BYTES):
                     yield pb.ExportAuditResponse(data=text[start : start + _CHUNK_BYTES])
 
-    async def GetCheckpoint(self, request: pb.GetCheckpointRequest, context: Context) -> pb.GetCheckpointResponse:
+    async def GetCheckpoint(
+        self, request: pb.GetCheckpointRequest, context: Context
+    ) -> pb.GetCheckpointResponse:
         async with self._enter(context) as caller:
             checkpoint = await self._reader.checkpoint(caller, request.tenant or None)
-            return pb.GetCheckpointResponse(checkpoint_json=_text(checkpoint), public_key_pem=self._reader.public_key)
+            return pb.GetCheckpointResponse(
+                checkpoint_json=_text(checkpoint), public_key_pem=self._reader.public_key
+            )
 
     @contextlib.asynccontextmanager
     async def _enter(self, context: Context) -> AsyncIterator[Caller]:

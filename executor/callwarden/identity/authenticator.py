@@ -32,7 +32,9 @@ class Authenticator:
         scheme, _, credential = authorization.partition(" ")
         try:
             if scheme.lower() != "bearer" or not credential:
-                raise Unauthenticated("Send an API key or a token as `authorization: Bearer ...`.", "no_credential")
+                raise Unauthenticated(
+                    "Send an API key or a token as `authorization: Bearer ...`.", "no_credential"
+                )
             if credential.startswith(keys.PREFIX):
                 caller = keys.authenticate(self._connection, credential)
             else:

@@ -45,4 +45,9 @@ class FailedLogins:
                 self._paid_until[tenant], tally = paid_until, self._tallies.pop(tenant)
                 peers = tally.counts.pop("peers", None)
                 facts = {"status": "denied", "attempts": tally.counts["reasons"].total(), **tally.counts}
-                yield Record(tenant, "login_failed", facts | {"first": tally.first, "last": tally.last}, {"peers": peers})
+                yield Record(
+                    tenant,
+                    "login_failed",
+                    facts | {"first": tally.first, "last": tally.last},
+                    {"peers": peers},
+                )

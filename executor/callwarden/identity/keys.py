@@ -45,7 +45,9 @@ def create(
     with journal.transaction():
         stored = {"secret_hash": _hash(key), "grants": to_json(grants).decode(), "created_at": now()}
         journal.execute(insert(api_keys).values(known | stored))
-        journal.append(Record(tenant, "key_created", {"key_id": key_id}, {"key": known | grants, "operator": by}))
+        journal.append(
+            Record(tenant, "key_created", {"key_id": key_id}, {"key": known | grants, "operator": by})
+        )
     return key
 
 

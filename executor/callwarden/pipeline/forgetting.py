@@ -51,7 +51,9 @@ class Forgetting:
         row = calls.by_id(connection, call_id)
         assert row
         tenant, status = row["tenant"], row["status"]
-        if status == "running":  # Its outcome is yet to be written, and nobody may say now that it did not act.
+        if (
+            status == "running"
+        ):  # Its outcome is yet to be written, and nobody may say now that it did not act.
             return tenant, {"running_calls": 1}
         if call_id not in self._whole:
             if approval := Approval.find(connection, journal.sealer, call_id):
@@ -66,7 +68,11 @@ class Forgetting:
         calls.forget_results(connection, [row])
         for artifact_id in (made := self._artifacts.get(call_id, [])):
             artifacts.remove(journal, artifact_id)
-        return tenant, {"stored_calls": 1, "cancelled_calls": int(status in calls.OPEN), "artifacts": len(made)}
+        return tenant, {
+            "stored_calls": 1,
+            "cancelled_calls": int(status in calls.OPEN),
+            "artifacts": len(made),
+        }
 
     def _holds_target(self, row: Row) -> bool:
         target = self._target

@@ -10,6 +10,7 @@ from callwarden.audit.veil import narrowed
 from callwarden.pipeline.call import Call
 from callwarden.registry.tool import Tool
 from callwarden.store.sealing import Sealer
+from callwarden.validation.spelling import REPAIRED_JSON
 
 _WITHIN_THE_TENANT = ("missing_role", "no_source")
 """Reasons to hide a tool that leave no doubt that the caller's tenant may know of it."""
@@ -25,6 +26,8 @@ def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
         details["sent"] = _digest(sealer, call, call.request.arguments)
     elif call.policy_input is None or call.sent != call.arguments:
         details["sent"] = _redacted(sealer, call, call.sent)
+    if call.repairs and any(repair.code == REPAIRED_JSON for repair in call.repairs):
+        details["sent_text"] = _text(sealer, call, call.request.arguments)
     if call.policy_input:
         details["arguments"] = _redacted(sealer, call, call.arguments)
         details["input"] = {
@@ -48,7 +51,12 @@ def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
     }
     record = _record(sealer, call, kind, status, details)
     if call.found and not tool:
-        facts = {"call_id": call.id, "tool": call.tool.name, "tool_version": call.tool.version, "hidden": True}
+        facts = {
+            "call_id": call.id,
+            "tool": call.tool.name,
+            "tool_version": call.tool.version,
+            "hidden": True,
+        }
         facts["caller_tenant"] = call.caller.tenant
         record.aside = Record(SERVICE_TENANT, "hidden_tool", facts, {"hidden_because": call.hidden_because})
     return record

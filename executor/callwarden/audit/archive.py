@@ -42,9 +42,8 @@ class Archive:
         found = self.index.find(filters, after + 1, high, limit + 1, newest=False, veil=self._veil)
         return self._batch(filters, found, limit, high)
 
-    def batches(self, filters: Filters) -> Iterator[Batch]:
+    def batches(self, filters: Filters, position: int = 0) -> Iterator[Batch]:
         """Every match, oldest first, up to the moment when the last batch is read."""
-        position = 0
         while True:
             while self.index.advance():
                 pass

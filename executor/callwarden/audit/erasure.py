@@ -48,7 +48,7 @@ class Erasure:
         self.stop = threading.Event()
         self._store, self._journal, self._target = store, Journal(store), target
         self._why, self._dry_run = why, dry_run
-        self._cause = "retention" if target.by == "before" else target.by
+        self._cause = "retention" if target.tenant is None else target.by
 
     def run(self, progress: Callable[[int], None] = lambda position: None) -> Counter[str]:
         # Stored calls go first, since ending one writes a record.
@@ -64,7 +64,7 @@ class Erasure:
             if ids:
                 self._write(lambda: self._erase(ids))  # noqa: B023
             progress(position)
-        if self._target.by != "before":
+        if self._target.tenant is not None:
             self._write(self._finish)
         return self.counts
 

@@ -104,8 +104,8 @@ class Index:
             for statement in (_ADD, _ADD_MINUTES, _FOLLOW_ERASURES, counts.ADD) if taken else ():
                 self.execute(statement, {"after": after, "last": last})
             self.execute(
-                "UPDATE mark SET (id, hash) = (SELECT id, hash FROM state.audit WHERE id = ?1) WHERE ?1",
-                [last],
+                "UPDATE mark SET (id, hash) = (SELECT id, hash FROM state.audit WHERE id = :last) WHERE :last",
+                {"last": last},
             )
         return bool(taken == _BATCH)
 

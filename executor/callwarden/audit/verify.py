@@ -25,10 +25,10 @@ _IN_ORDER = select(audit).order_by(audit.c.id)
 _FAULTS_KEPT = 100
 _PROGRESS_EVERY = 1000
 _UNEXPLAINED = """
-    SELECT tenant, writer, seq, names FROM gaps g WHERE EXISTS (
-        SELECT 1 FROM json_each(g.names) name WHERE NOT EXISTS (
-            SELECT 1 FROM erased e, json_each(e.names) explained
-            WHERE (e.tenant, e.writer, e.seq) = (g.tenant, g.writer, g.seq) AND explained.value = name.value))
+    SELECT tenant, writer, seq, group_concat(name.value, ', ') FROM gaps g, json_each(g.names) name WHERE NOT EXISTS (
+        SELECT 1 FROM erased e, json_each(e.names) explained
+        WHERE (e.tenant, e.writer, e.seq) = (g.tenant, g.writer, g.seq) AND explained.value = name.value
+    ) GROUP BY g.rowid
 """
 
 type Place = tuple[str, str, int]
@@ -108,8 +108,7 @@ class Chains:
         ]
 
     def finish(self) -> Report:
-        for tenant, writer, seq, names in self._notes.execute(_UNEXPLAINED):
-            gone = ", ".join(from_json(names))
+        for tenant, writer, seq, gone in self._notes.execute(_UNEXPLAINED):
             self.fault(
                 (tenant, writer, seq), f"its details were changed or removed: no erasure explains {gone}"
             )
@@ -129,7 +128,7 @@ class Chains:
         if digest(row["envelope"]) != row["hash"]:
             yield "the envelope was changed"
             return
-        envelope = from_json(row["envelope"])
+        envelope = from_json(row["envelope"], cache_strings="keys")
         if envelope["format"] != FORMAT:
             yield f"format {envelope['format']} needs a newer Callwarden"
             return

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import duckdb
 
-from benchmarks import governed, jail_per_call, timing, tpch, workloads
+from benchmarks import governed, jail_per_call, mcp_front, timing, tpch, workloads
 
 _PEERS = Path(".tools/peers/bin")
 _OURS, _DECLARED, _JAIL = "Callwarden", "Callwarden, declared query", "nsjail per call"
@@ -26,6 +26,9 @@ _TARGETS = (
     ("point query", _OURS, _KEPT, 1),
     ("group by", _OURS, _KEPT, 1 / 1.2),
     ("10,000 rows", _OURS, _KEPT, 5),
+    ("trivial tool", mcp_front.OURS, mcp_front.PEER, 1 / 2),
+    ("trivial tool", mcp_front.OURS_OLDER, mcp_front.PEER_OLDER, 1 / 2),
+    ("trivial tool", mcp_front.GRPC, mcp_front.PEER, 1),
 )
 
 
@@ -116,7 +119,13 @@ def main(tpch_queries):
     # On the checkout's disk: a temporary folder may be in memory, where a commit costs nothing.
     with tempfile.TemporaryDirectory(dir=".tools") as name:
         folder = Path(name).resolve()
-        report(*measure_all(folder))
+        figures, stages = measure_all(folder)
+        fronts, batch = mcp_front.measure(folder / "mcp", _PEERS / "python")
+        report(figures | {("trivial tool", system): each for system, each in fronts.items()}, stages)
+        print(
+            f"\nA turn of {batch['calls']} sleeping calls: {batch['together']:.0f} ms. "
+            f"Its slowest call alone: {batch['slowest alone']:.0f} ms."
+        )
         print(
             "\nIdle, PSS: {:.0f} MB at start, {:.0f} MB after use.".format(
                 *governed.idle_megabytes(folder / "example")

@@ -41,10 +41,14 @@ def write_workspace(folder, database):
     return folder
 
 
+def new_key(workspace):
+    with contextlib.closing(Store(workspace / ".callwarden", "cli")) as store:
+        return keys.create(Journal(store), "acme", "bench", ["agent"])
+
+
 @contextlib.contextmanager
 def serving(workspace):
-    with contextlib.closing(Store(workspace / ".callwarden", "cli")) as store:
-        key = keys.create(Journal(store), "acme", "bench", ["agent"])
+    key = new_key(workspace)
     with launched(workspace) as service, Client(service.grpc, api_key=key) as client:
         yield service, client
 

@@ -68,10 +68,27 @@ class Loader:
         if name.endswith(".py"):
             return await self._load_python(folder, settings, name)
         file = await asyncio.to_thread(YamlFile, f"tools/{name}", folder.files[name].content)
-        return [
+        definitions = [
             await self._define(folder, settings, name, file.place(("tools", index)), declared)
             for index, declared in enumerate((await asyncio.to_thread(file.parse, ToolsFile)).tools)
         ]
+        await self._check_commands(definitions)
+        return definitions
+
+    async def _check_commands(self, definitions: list[Definition]) -> None:
+        """In one jail for the whole file, since each jail takes 50 ms."""
+        places: dict[tuple[str, ...], str] = {}
+        for each in definitions:
+            if isinstance(each.action, Step):
+                code, (program, *words) = each.action.code, each.action.request["command"]
+                places.setdefault((program, *(word for word in words if word.startswith(CODE))), each.place)
+        if places:
+            request = {"do": "describe", "commands": list(places)}
+            obstacles = zip(
+                places.values(), await self._ask(code, next(iter(places.values())), request), strict=True
+            )
+            if faults := [f"{place}: {obstacle}" for place, obstacle in obstacles if obstacle]:
+                raise SetupError("\n".join(faults[:20]))
 
     async def _load_python(self, folder: ToolFolder, settings: Settings, name: str) -> list[Definition]:
         code, module = await self._import(folder, settings, name, [])
@@ -114,9 +131,6 @@ class Loader:
         else:
             command = [CODE + word[1:] if word.startswith("./") else word for word in declared.command or ()]
             action = Step(self._code(folder, settings, name, None), {"do": "run", "command": command})
-            files = [command[0], *(word for word in command[1:] if word.startswith(CODE))]
-            if obstacle := await self._ask(action.code, place, {"do": "describe", "command": files}):
-                raise SetupError(f"{place}: {obstacle}")
         if not declared.rules:
             return Definition(place, declared, action)
 

@@ -29,6 +29,7 @@ from callwarden_sandbox.jail.pool import Sandbox
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
+_FILES_A_SECOND = 5000
 _RETRY_SECONDS = 30
 """A problem may have a cause outside the watched files, such as a package that is yet to be installed."""
 
@@ -140,9 +141,14 @@ class Reloader:
     async def watch(self) -> None:
         """Polls, which also sees swapped links and network file systems. An edit must stand for one poll."""
         previous, loaded_at = self._loaded, time.monotonic()
+        files = 0
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            # Looking at thousands of files five times a second would take a fifth of a core.
+            await asyncio.sleep(
+                max(_POLL_SECONDS, files / _FILES_A_SECOND if previous == self._loaded else 0)
+            )
             current = await asyncio.to_thread(self._fingerprint)
+            files = len(current)
             retry = self.problems and time.monotonic() - loaded_at > _RETRY_SECONDS
             if current == previous and (current != self._loaded or retry):
                 await self.reload()
@@ -152,7 +158,7 @@ class Reloader:
                 )
             previous = current
 
-    def _fingerprint(self) -> Hashable:
+    def _fingerprint(self) -> tuple[Hashable, ...]:
         states = []
         for path in (
             self._workspace.settings_file,

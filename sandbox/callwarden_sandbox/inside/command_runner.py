@@ -21,7 +21,7 @@ def load(settings: dict[str, Any]) -> worker.Runner:
 
 def _handle(request: dict[str, Any], body: bytes) -> bytes:
     if request["do"] == "describe":
-        return encode(_obstacle(request["command"]))
+        return encode([_obstacle(command) for command in request["commands"]])
     # A file, so that neither side can block the other. It stays open: closing it would free a page,
     # and scratch that the command had filled would no longer look full.
     arguments = os.open("/tmp", os.O_TMPFILE | os.O_RDWR, 0o600)

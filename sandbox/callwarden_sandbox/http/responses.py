@@ -1,16 +1,22 @@
 """Turns a response into the tool's output, or into an error that says what to do next."""
 
-import email.message
+import contextlib
+import datetime
 import email.utils
 import json
+import re
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jmespath
+from pydantic_core import from_json
 
 from callwarden_policy.errors import CallError, Failed, Fault, Invalid
+from callwarden_sandbox.http.selection import selected
 from callwarden_sandbox.inside.encoding import encode
 
+_MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
+_CHARSET = re.compile(r';\s*charset="?([\w.:-]+)', re.IGNORECASE | re.ASCII)
+_TEXTUAL = re.compile(r"[/+-](json|jsonl|ndjson|xml|yaml|javascript|urlencoded)$")
 _QUOTED = 1000
 _LONGEST_WAIT = 86_400
 _REJECTED = (Invalid, "request_rejected", "Correct the arguments.")
@@ -37,26 +43,22 @@ class Response(NamedTuple):
     body: bytes
 
     @property
-    def content_type(self) -> email.message.Message:
-        parsed = email.message.Message()
-        parsed["content-type"] = self.headers.get("content-type", "text/plain")
-        return parsed
+    def media_type(self) -> str:
+        found = _MEDIA_TYPE.match(self.headers.get("content-type", "text/plain").lower())
+        return found[0] if found else "text/plain"
 
     @property
     def text(self) -> str:
+        found = _CHARSET.search(self.headers.get("content-type", ""))
         try:
-            return self.body.decode(self.content_type.get_content_charset("utf-8"), "replace").removeprefix(
-                "\ufeff"
-            )
-        except LookupError:
-            raise Failed(
-                Fault("unreadable_response", "The server named a character set that does not exist.")
-            ) from None
+            return self.body.decode(found[1] if found else "utf-8", "replace").removeprefix("\ufeff")
+        except (LookupError, UnicodeError):
+            message = f"The server answered HTTP {self.status} in a character set that does not exist."
+            raise Failed(Fault("unreadable_response", message)) from None
 
     @property
     def is_text(self) -> bool:
-        kind = self.content_type.get_content_type()
-        return kind.startswith("text/") or kind.endswith(("json", "xml", "yaml", "javascript", "urlencoded"))
+        return self.media_type.startswith("text/") or bool(_TEXTUAL.search(self.media_type))
 
 
 def error_of(response: Response) -> CallError:
@@ -64,39 +66,45 @@ def error_of(response: Response) -> CallError:
     wait = seconds_to_wait(response.headers.get("retry-after", ""))
     if wait and response.status == 403:  # Some services limit rates this way.
         kind, code, advice = _MEANINGS[429]
-    said = " ".join(response.text[: _QUOTED * 4].split())[:_QUOTED] if response.is_text else ""
+    said = ""
+    with contextlib.suppress(Failed):  # The status matters more than an unreadable explanation.
+        said = " ".join(response.text[: _QUOTED * 4].split())[:_QUOTED] if response.is_text else ""
     message = f"The server answered HTTP {response.status}. {advice}" + (said and f" It said: {said}")
-    return kind(Fault(code, message), retryable=response.status in _PASSING, retry_after=wait)
+    passing = response.status in _PASSING
+    return kind(Fault(code, message), retryable=passing, retry_after=0 if kind is Invalid else wait)
 
 
 def seconds_to_wait(retry_after: str) -> float:
-    if retry_after.isdecimal():
-        return min(float(retry_after[:20]), _LONGEST_WAIT)
-    moment = email.utils.parsedate_tz(retry_after)
-    return min(max(email.utils.mktime_tz(moment) - time.time(), 0), _LONGEST_WAIT) if moment else 0
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
+        return min(float(retry_after), _LONGEST_WAIT)
+    try:
+        moment = email.utils.parsedate_to_datetime(retry_after)
+    except (ValueError, OverflowError):
+        return 0
+    seconds = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() - time.time()
+    return min(max(seconds, 0), _LONGEST_WAIT)
 
 
 def output_of(response: Response, select: str | None) -> bytes:
     if not response.body:
         return encode({"status": response.status})
-    text = response.text
-    if not select and not response.content_type.get_content_type().endswith(("/json", "+json")):
-        return encode(text)
-    try:
-        value = json.loads(text, parse_constant=_not_json)
-    except (ValueError, RecursionError):
-        if not select:
-            return encode(text)
-        message = f"The request succeeded, but the answer is not JSON. It begins: {text[:200]}"
-        raise Failed(Fault("unreadable_response", message)) from None
     if not select:
-        return text.encode()  # As it came, so that no number is rounded.
+        return _whole(response)
     try:
-        return encode(jmespath.search(select, value))
+        return selected(response.text, select)
+    except (json.JSONDecodeError, RecursionError):
+        message = f"The request succeeded, but the answer is not JSON. It begins: {response.text[:200]}"
+        raise Failed(Fault("unreadable_response", message)) from None
     except (ValueError, TypeError) as error:
         message = f"The request succeeded, but the tool's selection does not fit the answer. {error!s:.300}"
         raise Failed(Fault("invalid_output", message)) from None
 
 
-def _not_json(constant: str) -> Any:
-    raise ValueError(constant)
+def _whole(response: Response) -> bytes:
+    if response.media_type.endswith(("/json", "+json")):
+        with contextlib.suppress(ValueError):
+            from_json(response.body, allow_inf_nan=False)
+            return response.body
+        with contextlib.suppress(ValueError, RecursionError):
+            return selected(response.text, "@")
+    return encode(response.text)

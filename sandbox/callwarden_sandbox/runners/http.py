@@ -9,7 +9,7 @@ from urllib.parse import quote, urljoin
 from callwarden_policy.egress.grant import READING
 from callwarden_policy.egress.hosts import Url
 from callwarden_policy.errors import Failed, Fault
-from callwarden_sandbox.http.placing import Request, build
+from callwarden_sandbox.http.placing import MAX_HEAD, Request, build
 from callwarden_sandbox.http.responses import Response, error_of, output_of
 from callwarden_sandbox.inside import worker
 from callwarden_sandbox.inside.encoding import encode
@@ -37,8 +37,8 @@ def _handle(order: dict[str, Any], arguments: bytes) -> bytes:
         return encode({"status": response.status, "location": response.headers["location"]})
     if not 200 <= response.status < 300:
         raise error_of(response)
-    if response.body and not (response.is_text or spec["select"]):
-        kind = response.content_type.get_content_type()
+    if response.body and not (response.is_text or spec.get("select")):
+        kind = response.media_type
         file = {
             "ask": "save_file",
             "name": f"response{mimetypes.guess_extension(kind) or ''}",
@@ -46,8 +46,8 @@ def _handle(order: dict[str, Any], arguments: bytes) -> bytes:
         }
         output = encode(worker.ask_host(file, response.body))
     else:
-        output = output_of(response, spec["select"])
-    if not spec["keep_headers"]:
+        output = output_of(response, spec.get("select"))
+    if "keep_headers" not in spec:
         return output
     kept = {name: response.headers.get(name.lower()) for name in spec["keep_headers"]}
     return b'{"body":%s,"headers":%s}' % (output, encode(kept))
@@ -55,6 +55,8 @@ def _handle(order: dict[str, Any], arguments: bytes) -> bytes:
 
 def _followed(request: Request) -> Response:
     for _ in range(_MAX_REDIRECTS + 1):
+        if len(request.url) > MAX_HEAD:
+            raise Failed(Fault("upstream_error", "The server redirected to a URL that is too long."))
         asked = {"ask": "fetch", "method": request.method, "url": request.url, "headers": request.headers}
         head, _, body = worker.exchange(asked, request.body).partition(b"\n")
         response = Response(**json.loads(head), body=body)

@@ -22,7 +22,16 @@ type _Method = Annotated[
 type _Form = dict[str, JsonValue] | str | None
 
 SET_BY_THE_PROXY = frozenset(
-    {"host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "expect", "accept-encoding"}
+    {
+        "host",
+        "content-length",
+        "transfer-encoding",
+        "connection",
+        "upgrade",
+        "te",
+        "expect",
+        "accept-encoding",
+    }
     | {"x-original-url", "x-rewrite-url", "x-forwarded-host", "x-forwarded-prefix", "proxy-authorization"}
 )
 _BODIES = {"json", "form", "multipart", "text", "base64"}
@@ -68,7 +77,9 @@ class Http(_Content):
     url: str
     private: bool = False
     query: dict[str, JsonValue] = Field(default_factory=dict)
-    headers: dict[HeaderName, Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]*$")]] = Field(default_factory=dict)
+    headers: dict[HeaderName, Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]*$")]] = Field(
+        default_factory=dict
+    )
     cookies: dict[HeaderName, Annotated[str, Field(pattern=r"^[!-:<-~]*$")]] = Field(default_factory=dict)
     json_: JsonValue = Field(None, alias="json")
     form: _Form = None
@@ -128,7 +139,9 @@ class Http(_Content):
             raise ValueError("a multipart body sets its own Content-Type, so leave that out")
         has_structure = re.search("json|urlencoded|multipart", stated)
         if has_structure and any(placeholders(self.text)) and not alone(self.text):
-            raise ValueError("an argument could break out of its place in this text. Use json, form or multipart")
+            raise ValueError(
+                "an argument could break out of its place in this text. Use json, form or multipart"
+            )
         self._check_styles()
         try:
             _ = self.grants

@@ -103,7 +103,8 @@ def _headers(spec: dict[str, Any], arguments: _Arguments) -> Iterator[tuple[str,
     cookies = [
         f"{cookie}={value}"
         for cookie, template in spec.get("cookies", {}).items()
-        if (value := text_from(template, arguments, lambda text: quote(text, _ALLOWED_IN_COOKIES))) is not ABSENT
+        if (value := text_from(template, arguments, lambda text: quote(text, _ALLOWED_IN_COOKIES)))
+        is not ABSENT
     ]
     if cookies:
         yield "cookie", "; ".join(cookies)

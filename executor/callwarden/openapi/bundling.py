@@ -1,0 +1,107 @@
+"""Makes one tool's parameters a schema that stands by itself, and is small enough for a model to read."""
+
+import collections
+import re
+from collections.abc import Iterator
+
+from callwarden.openapi.document import Node
+from callwarden.openapi.schemas import MAX_SIZE, Schemas, fitted, mapped, size
+
+_WORTH_SHARING = 200
+_MAX_INLINED = 4
+
+
+def bundled(schemas: Schemas, root: Node) -> Node:
+    return _Bundle(schemas, fitted(root, MAX_SIZE * 4)).whole()
+
+
+def writable(schemas: Schemas, schema: Node) -> Node:
+    """Without the members that only the server sets."""
+    members = schema.get("properties", {})
+    gone = {name for name, each in members.items() if schemas.opened(each).get("readOnly")}
+    kept = schema | {
+        "properties": {name: each for name, each in members.items() if name not in gone},
+        "required": [name for name in schema.get("required", ()) if name not in gone],
+    }
+    return {key: value for key, value in kept.items() if value or key not in ("properties", "required")}
+
+
+def _references(schema: Node, *, nested: bool = True) -> Iterator[str]:
+    found = [schema["$ref"]] if "$ref" in schema else []
+
+    def look(part: Node) -> Node:
+        found.extend(_references(part, nested=nested))
+        return part
+
+    mapped(schema if nested else {key: schema[key] for key in ("anyOf", "allOf") if key in schema}, look)
+    return iter(found)
+
+
+class _Bundle:
+    """The nearest schemas are kept while there is room. Of the rest, only the type remains."""
+
+    def __init__(self, schemas: Schemas, root: Node) -> None:
+        self._schemas, self._root = schemas, root
+        self._uses: collections.Counter[str] = collections.Counter()
+        self._sizes: dict[str, int] = {}
+        self._names: dict[str, str] = {}
+        self._unwritten: collections.deque[str] = collections.deque()
+        waiting, room = collections.deque(_references(root)), max(MAX_SIZE - size(root), MAX_SIZE // 4)
+        while waiting:
+            self._uses[reference := waiting.popleft()] += 1
+            if self._uses[reference] == 1 and (needed := size(target := schemas.named(reference))) <= room:
+                room, self._sizes[reference] = room - needed, needed
+                waiting += _references(target)
+
+    def whole(self) -> Node:
+        whole, shared = self._written(self._root, ()), {}
+        while self._unwritten:
+            reference = self._unwritten.popleft()
+            shared[self._names[reference]] = self._written(self._schemas.named(reference), (reference,))
+        whole |= {"$defs": shared} if shared else {}
+        self._schemas.document.spend(size(whole))
+        return whole
+
+    def _written(self, schema: Node, within: tuple[str, ...]) -> Node:
+        self._schemas.document.spend()
+        if reference := schema.get("$ref"):
+            beside = {key: value for key, value in schema.items() if key not in ("$ref", "readOnly")}
+            target = self._schemas.named(reference)
+            if reference not in self._sizes or self._is_circular(reference):
+                schema = {"type": target["type"], **beside} if "type" in target else beside
+                schema |= {"writeOnly": True} if target.get("writeOnly") else {}
+            elif self._is_inlined(reference, within):
+                schema, within = target | beside, (*within, reference)
+            else:
+                return {"$ref": f"#/$defs/{self._name(reference)}", **beside}
+        schema = writable(self._schemas, schema)
+        schema.pop("readOnly", None)
+        if schema.get("format") == "binary":
+            del schema["format"]
+        return mapped(schema, lambda each: self._written(each, within))
+
+    def _is_inlined(self, reference: str, within: tuple[str, ...]) -> bool:
+        if self._sizes[reference] < _WORTH_SHARING and not any(_references(self._schemas.named(reference))):
+            return True
+        return self._uses[reference] == 1 and len(within) < _MAX_INLINED
+
+    def _is_circular(self, reference: str) -> bool:
+        """Whether it is one of its own alternatives, which no validator could finish checking."""
+        seen, waiting = set[str](), [reference]
+        while waiting:
+            self._schemas.document.spend()
+            found = (
+                set(_references(self._schemas.named(waiting.pop()), nested=False)) & self._sizes.keys() - seen
+            )
+            seen |= found
+            waiting += found
+        return reference in seen
+
+    def _name(self, reference: str) -> str:
+        if reference not in self._names:
+            name = re.sub(r"[^A-Za-z0-9_-]", "_", re.split(r"[/.]", reference)[-1])[:60] or "schema"
+            self._names[reference] = f"{name}_{len(self._names)}" if name in self._names.values() else name
+            while list(self._names.values()).count(self._names[reference]) > 1:
+                self._names[reference] += "_"
+            self._unwritten.append(reference)
+        return self._names[reference]

@@ -15,8 +15,10 @@ def refund_order(order_id: str, amount: float, ctx: Context) -> dict[str, str | 
 
 @refund_order.rule
 def within_the_order(order_id: str, amount: float, ctx: Context) -> None:
+    if amount <= 0:
+        raise ToolError("The amount must be above 0.", field="amount")
     orders = ctx.query("SELECT status, total FROM orders WHERE order_id = :id", {"id": order_id})
     if not orders or orders[0]["status"] != "delivered":
         raise ToolError(f"There is no delivered order {order_id}.", field="order_id")
-    if not 0 < amount <= float(orders[0]["total"]):
-        raise ToolError(f"The amount must be above 0 and at most {orders[0]['total']}.", field="amount")
+    if amount > float(orders[0]["total"]):
+        raise ToolError(f"The amount must be at most {orders[0]['total']}.", field="amount")

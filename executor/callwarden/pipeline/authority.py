@@ -26,6 +26,7 @@ _NO_SOURCE = Access(
     obligations=Obligations(),
 )
 _DISABLED = Fault("disabled", "An operator has disabled this tool. Do without it, or tell the user.")
+_UNAPPROVED = {"state": "none", "approvers": ()}
 _NEAR_MISS = 0.75
 _NAMES_LISTED = 50
 
@@ -91,21 +92,23 @@ class Authority:
         """Judges a query that a call makes on its way, as if the call had declared it."""
         decision = await self._policy.decide(self._input(call, touched))
         _raise_denial(decision)
-        # A call cannot stop midway for approval. One that is yet to be decided asks again without the query.
-        if decision.effect != "allow" and not set(decision.reasons) <= await self._reasons_without_query(
-            call
-        ):
+        if (decision.effect != "allow" or call.held) and await self._adds_a_need_for_approval(call, touched):
             raise Denied(
                 Fault("policy_denied", "This query needs approval, which a running tool cannot ask for.")
             )
         _check_sources(call, decision.obligations)
         return decision.obligations
 
-    async def _reasons_without_query(self, call: Call) -> set[Reason]:
+    async def _adds_a_need_for_approval(self, call: Call, touched: Touched) -> bool:
+        """A call cannot stop midway for approval, and an approver who saw the call did not see this query."""
+        alone, reading = [
+            await self._policy.decide(self._input(call, each) | {"approval": _UNAPPROVED})
+            for each in (call.touched, touched)
+        ]
         return (
-            set()
-            if call.decision
-            else set((await self._policy.decide(self._input(call, call.touched))).reasons)
+            not set(reading.reasons) <= set(alone.reasons)
+            or reading.approval.approvers > alone.approval.approvers
+            or reading.approval.mfa > alone.approval.mfa
         )
 
     async def _access(self, caller: Caller, catalogue: Catalogue, tools: Sequence[Tool]) -> list[Access]:

@@ -40,6 +40,8 @@ class Host:
     def __init__(self, call: Call, queries: Queries, egress: Egress) -> None:
         self._call, self._queries, self._egress = call, queries, egress
         self.opened: Passage | None = None
+        self.denial: Denied | None = None
+        """The last one of a query."""
 
     def passage(self) -> Passage:
         """Most calls never need one."""
@@ -58,6 +60,9 @@ class Host:
                     return to_json(self._why_not(_Lookup.model_validate(request)))
                 case _:
                     return self._save(_File.model_validate(request), body)
+        except Denied as denial:
+            self.denial = denial
+            raise
         except ValidationError as error:
             fields = ", ".join(str(each["loc"][0]) for each in error.errors())
             raise Failed(

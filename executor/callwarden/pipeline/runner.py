@@ -72,6 +72,8 @@ class Runner:
         try:
             return await self._sandbox.run(step.code.image(call.caller.tenant), job)
         except CallError as error:
+            if host.denial and host.denial.code == error.code and not call.committed:
+                raise host.denial from None  # Policy refused the call, before a business rule could judge it.
             raise hindsight.explained(
                 error, host.opened, job.stderr, has_side_effects=call.has_side_effects
             ) from None

@@ -2,7 +2,9 @@
 
 import base64
 import functools
+import html
 import json
+import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote, quote_plus, unquote_plus
@@ -48,6 +50,9 @@ def _name(parameter: str) -> str:
 def _spellings(secret: str) -> frozenset[bytes]:
     escaped, quoted = json.dumps(secret)[1:-1], quote(secret, safe="")
     texts = {secret, escaped, escaped.replace("/", "\\/"), quoted, quote(secret), quote_plus(secret)}
+    texts |= {re.sub("%..", lambda found: found[0].lower(), quoted), html.escape(secret)}
+    for special, form in (("<>&", "\\u{:04x}"), ("<>&'+`", "\\u{:04X}")):  # JSON as Go and .NET write it.
+        texts.add(escaped.translate({ord(each): form.format(ord(each)) for each in special}))
     spellings = {text.encode() for text in texts}
     for offset in range(3):  # Inside a longer text in base64, it has one spelling for each alignment.
         padded = bytes(offset) + secret.encode()

@@ -63,6 +63,11 @@ class Passage:
         self._secrets = [credential.secret for credential in self.credentials]
         self.mask = Mask(self._secrets)
         self._room = self.limits.egress_mb * MB - sum(attempt.get("bytes", 0) for attempt in self.attempts)
+        self.unanswered += sum(  # A retry that is refused says nothing of the try before it.
+            each["verdict"] == "connection_lost" or each.get("status") in _GATEWAY_GAVE_UP
+            for each in self.attempts
+            if each["method"] not in READING
+        )
 
     @contextlib.contextmanager
     def attempt(

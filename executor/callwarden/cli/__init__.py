@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from callwarden.cli import approvals, asking, audit, calling, control, keys, mcp, operating
+from callwarden.cli import approvals, asking, audit, calling, control, importing, keys, mcp, operating
 from callwarden_policy.errors import SetupError
 
 
@@ -26,6 +26,7 @@ class _Commands(click.Group):
         *asking.COMMANDS,
         *control.COMMANDS,
         approvals.approvals,
+        importing.importing,
         keys.keys,
         audit.audit,
         mcp.mcp,

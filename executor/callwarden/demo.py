@@ -70,9 +70,8 @@ def run_demo(keep: Path | None) -> None:
                 )
 
         click.secho(f"\n{len(_STEPS) + 1}. The audit trail", bold=True)
-        context = click.get_current_context()
-        context.invoke(audit.list_records, workspace=workspace)
-        context.invoke(audit.verify, workspace=workspace)
+        for command in ("list", "verify"):
+            audit.audit.main([command, "--workspace", str(workspace.root)], standalone_mode=False)
     click.echo("\nMake a workspace of your own with: callwarden init DIR")
 
 

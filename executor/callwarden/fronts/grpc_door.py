@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,11 +57,11 @@ class Door:
     metrics: Metrics
 
     async def caller(self, context: Context, end_user: str) -> Caller:
-        return await self.authenticate(credential_of(context), end_user)
+        return await self.authenticate(credential_of(context), end_user, context.peer)
 
-    async def authenticate(self, authorization: str, end_user: str) -> Caller:
+    async def authenticate(self, authorization: str, end_user: str, peer: Callable[[], str] = str) -> Caller:
         messages.check_names(end_user=end_user)
-        return await self.authenticator.authenticate(authorization, end_user)
+        return await self.authenticator.authenticate(authorization, end_user, peer)
 
     def rejected(self, error: Exception) -> grpc.StatusCode:
         """Counts one of REFUSALS. Other fronts translate its status."""

@@ -8,17 +8,27 @@ from grpc_reflection.v1alpha import reflection
 
 from callwarden.core import Core
 from callwarden.fronts.grpc_approvals import Approvals
+from callwarden.fronts.grpc_audit import Audit
 from callwarden.fronts.grpc_door import Door
 from callwarden.fronts.grpc_tools import Tools
 from callwarden.fronts.mcp.front import McpFront
 from callwarden.fronts.mcp.relay import Relays
-from callwarden.v1 import approvals_pb2, approvals_pb2_grpc, mcp_pb2, mcp_pb2_grpc, tools_pb2, tools_pb2_grpc
+from callwarden.v1 import (
+    approvals_pb2,
+    approvals_pb2_grpc,
+    audit_pb2,
+    audit_pb2_grpc,
+    mcp_pb2,
+    mcp_pb2_grpc,
+    tools_pb2,
+    tools_pb2_grpc,
+)
 from callwarden.workspace.settings import Tls
 from callwarden_policy.errors import SetupError
 
 _SERVICES = [
     service.full_name
-    for module in (tools_pb2, mcp_pb2, approvals_pb2)
+    for module in (tools_pb2, mcp_pb2, approvals_pb2, audit_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
 _OPTIONS = (
@@ -37,6 +47,7 @@ class GrpcServer:
         self._health = health.aio.HealthServicer()
         tools_pb2_grpc.add_ToolServiceServicer_to_server(Tools(door, core), self._server)
         approvals_pb2_grpc.add_ApprovalServiceServicer_to_server(Approvals(door, core.desk), self._server)
+        audit_pb2_grpc.add_AuditServiceServicer_to_server(Audit(door, core), self._server)
         mcp_pb2_grpc.add_McpServiceServicer_to_server(Relays(mcp), self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(

@@ -136,12 +136,16 @@ def test_options_come_in_headers_or_meta(service):
     first, repeat, other = (raw.call("stamp", meta={"callwarden/idempotency_key": each}) for each in "aab")
     assert first["structuredContent"] == repeat["structuredContent"] != other["structuredContent"]
     assert repeat["_meta"]["callwarden/replayed"]
+    assert (
+        raw.call("stamp", headers={"idempotency-key": "b"})["structuredContent"] == other["structuredContent"]
+    )
 
 
 @pytest.mark.parametrize(
     ("meta", "advice"),
     [
         ({"callwarden/end_user": "kim"}, "--delegate"),
+        ({"callwarden/end_user": ""}, "empty"),
         ({"callwarden/enduser": "kim"}, "end_user"),
         ({"callwarden/run_id": ["r"]}, "string"),
         ({"callwarden/run_id": "r" * 300}, "256"),

@@ -1,5 +1,6 @@
 """`callwarden mcp`, the stdio bridge."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -36,4 +37,6 @@ def mcp(client: "Client", tools: str, **options: str | int | None) -> None:
     usual = RelayRequest(search=tools == "search", options={k: str(v) for k, v in options.items() if v})
     metadata = (("authorization", f"Bearer {key}"),)
     relay = functools.partial(McpServiceStub(client._channel).Relay, metadata=metadata)
-    Bridge(relay, usual, sys.stdout.buffer).run(sys.stdin.buffer)
+    # The client may close the output first, and then flushing sys.stdout at exit would fail.
+    with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as out:
+        Bridge(relay, usual, out).run(sys.stdin.buffer)

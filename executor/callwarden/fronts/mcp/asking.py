@@ -52,6 +52,8 @@ def checked(options: Mapping[str, Any]) -> dict[str, str]:
             raise Malformed(f"{name[:50]!r} is not an option.{did_you_mean(nearest(name[:50], _OPTIONS))}")
         if type(value) not in (str, int):
             raise Malformed(f"{name} must be a string or a whole number.")
+    if options.get("end_user") == "":
+        raise Malformed("end_user must not be empty.")
     texts = {name: str(value) for name, value in options.items() if value != ""}
     check_names(**texts)
     return texts
@@ -62,6 +64,6 @@ def options_in_meta(meta: Mapping[str, Any]) -> dict[str, str]:
         {
             name.removeprefix(META_PREFIX): value
             for name, value in meta.items()
-            if (name.startswith(META_PREFIX) or name == "traceparent") and value is not None
+            if name.startswith(META_PREFIX) or (name == "traceparent" and value)
         }
     )

@@ -111,7 +111,7 @@ class _Endpoint:
         given = {
             name.removeprefix(_OPTION).replace("-", "_"): value
             for name, value in headers.items()
-            if name.startswith(_OPTION) or name == "traceparent"
+            if name.startswith(_OPTION) or name in ("traceparent", "idempotency-key")
         }
         try:
             options = checked({name: value.encode("latin-1").decode() for name, value in given.items()})

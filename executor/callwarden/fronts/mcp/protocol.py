@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 import mcp_types as types
 from mcp.server.connection import Connection
-from mcp.server.runner import serve_one
+from mcp.server.runner import ServerRunner
 from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError, NoBackChannelError
@@ -79,14 +79,8 @@ class Protocol:
             asking.arguments = member_text(member_text(text.decode(), "params"), "arguments")
         try:
             await self._take_options(asking, options_in_meta(meta))
-            result = await serve_one(
-                self._server,
-                _Exchange(request.id, anyio.Event()),
-                request.method,
-                params,
-                connection=Connection.from_envelope(version, None, None),
-                lifespan_state=asking,
-            )
+            runner = ServerRunner(self._server, Connection.from_envelope(version, None, None), asking)
+            result = await runner.on_request(_Exchange(request.id, anyio.Event()), request.method, params)
             return Reply(to_json({"jsonrpc": "2.0", "id": request_id, "result": result}))
         except Exception as raised:
             error = self._as_error(raised)

@@ -1,5 +1,6 @@
 """Which hosts and pages may reach /mcp, and where a client learns how to get a token."""
 
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from callwarden.workspace.settings import Settings
 
 PATH, METADATA_PATH = "/mcp", "/.well-known/oauth-protected-resource"
 _AUTHORITY = re.compile(r"([a-z0-9._-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?")
+
+
+_is_loopback = functools.lru_cache(64)(is_loopback)
 
 
 def _host(authority: str) -> str:
@@ -26,7 +30,7 @@ class Site:
     def objection(self, headers: Mapping[str, str]) -> str:
         """A page whose own name was made to resolve to this machine sends that name as Host and Origin."""
         host, public = _host(headers.get("host", "")), urlsplit((self.settings.public_url or "").lower())
-        is_local = is_loopback(host)
+        is_local = _is_loopback(host)
         any_name = host and not (self.listens_on_loopback or public.netloc)
         if not (is_local or any_name or (host and host == _host(public.netloc))):
             return (

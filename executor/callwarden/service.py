@@ -17,6 +17,7 @@ from callwarden.approvals.desk import Desk
 from callwarden.approvals.resumer import Resumer
 from callwarden.audit.committer import Committer
 from callwarden.budgets.breaker import Breaker
+from callwarden.console.routes import console_routes
 from callwarden.core import Core
 from callwarden.data.locations import Locator
 from callwarden.fronts.grpc_server import GrpcServer
@@ -124,6 +125,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
 
         mcp = McpFront(core)
         routes = mcp_routes(mcp, http_host) + status_routes(upkeep.health, pipeline.metrics)
+        routes += console_routes(core, http_host)
         http_port = await stack.enter_async_context(
             serving_http(routes, http_host, http_port, settings.tls, workspace.root)
         )

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, fie
 
 from callwarden.addresses import is_loopback
 from callwarden.audit.settings import Audit
+from callwarden.console.settings import Console
 from callwarden.fronts.mcp.settings import Mcp
 from callwarden.notices.settings import Channel
 from callwarden.outside.settings import NamedSecret, Network
@@ -152,6 +153,7 @@ class Settings(Strict):
     result_hours: _Hours = 24
     artifact_hours: _Hours = 24
     mcp: Mcp = Mcp()
+    console: Console = Console()
 
     # These are read once, at start.
     oidc: tuple[Issuer, ...] = ()

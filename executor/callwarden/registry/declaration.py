@@ -14,8 +14,8 @@ from callwarden_sandbox.limits import Limits
 
 _CACHE_SECONDS = {"query": 300, "analysis": 1800}
 
-type _Identity = Annotated[str, Field(pattern=r"^(tenant|subject|end_user|attributes\..+)$")]
-type _Names = Annotated[tuple[Name, ...], Field(min_length=1)]
+type Identity = Annotated[str, Field(pattern=r"^(tenant|subject|end_user|attributes\..+)$")]
+type Names = Annotated[tuple[Name, ...], Field(min_length=1)]
 """An empty list would read as "nobody" and mean "everybody", so it is refused."""
 
 
@@ -27,7 +27,7 @@ def _is_a_rule(text: str) -> str:
     return text
 
 
-type _Grant = Annotated[
+type Grant = Annotated[
     Annotated[str, AfterValidator(_is_a_rule), Tag("[text]")] | Annotated[Rule, Tag("[map]")],
     Discriminator(lambda given: "[text]" if isinstance(given, str) else "[map]"),
 ]
@@ -44,13 +44,13 @@ class Declaration(Strict):
     description: Annotated[str, Field(max_length=20_000)] = ""
     category: str = ""
     labels: tuple[Name, ...] = ()
-    roles: _Names = ()
-    tenants: _Names = ()
+    roles: Names = ()
+    tenants: Names = ()
     sources: tuple[Name, ...] = ()
-    egress: tuple[_Grant, ...] = ()
+    egress: tuple[Grant, ...] = ()
     secrets: tuple[Name, ...] = Field((), exclude_if=operator.not_)
     limits: Limits = Limits()
-    bind: dict[str, _Identity] = Field(default_factory=dict)
+    bind: dict[str, Identity] = Field(default_factory=dict)
     sensitive: tuple[str, ...] = ()
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object"})
     output: dict[str, Any] | None = None

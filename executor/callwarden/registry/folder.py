@@ -13,6 +13,8 @@ from callwarden_policy.errors import SetupError
 
 MAX_BYTES = 64 << 20
 MAX_FILES = 10_000
+PINS = ".mcp-pins.json"
+"""The ending of a file of an upstream server's reviewed tools. No jail sees it."""
 type _Tree = ast.Module | SyntaxError | None
 
 
@@ -38,7 +40,7 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 
 class ToolFolder:
-    """A tool file is a YAML file, or a Python file that uses `tool`. Every other file is shared by all."""
+    """A tool file is a YAML file, or a Python file that uses `tool`. Any other but pins is shared by all."""
 
     def __init__(self, folder: Path) -> None:
         self.files: dict[str, _File] = {}
@@ -59,13 +61,14 @@ class ToolFolder:
         }
         self._using_tool = {name for name, tree in self._trees.items() if any(map(_uses_tool, _nodes(tree)))}
         self.tool_files = [name for name in self.files if self._declares_tools(name)]
-        self._shared = self.files.keys() - self.tool_files
+        self._pins = {name for name in self.files if name.endswith(PINS)}
+        self._shared = self.files.keys() - self.tool_files - self._pins
 
     def version(self, name: str) -> str:
         """Changes with any file that this tool file's tools can use. A YAML file can name any module."""
         if name in self._trees:
             return self._digest(self._seen_with([name]))
-        return self._digest({name}) + self._version_of_all_code
+        return self._digest({name, *self._pins}) + self._version_of_all_code
 
     @cached_property
     def _version_of_all_code(self) -> str:

@@ -14,8 +14,10 @@ from callwarden_policy.errors import Failed, Fault, Invalid, SetupError
 from callwarden_sandbox.egress.certificates import Certificates
 from callwarden_sandbox.jail import profile
 from callwarden_sandbox.jail.image import Image
+from callwarden_sandbox.jail.resident import Resident
 from callwarden_sandbox.jail.template import Launcher, Shape, Template
 from callwarden_sandbox.jail.worker import Job, Worker
+from callwarden_sandbox.limits import Limits
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +58,7 @@ class Sandbox:
         try:
             template, worker = await self._worker(image, shape, key if session else None)
         except (SetupError, OSError) as error:
-            log.error("No jail for %s: %s", image.runner, error)
-            message = (
-                "The sandbox could not start, so nothing ran. Try again; if it lasts, tell the operator."
-            )
-            raise Failed(Fault("sandbox_unavailable", message), retryable=True) from error
+            raise _no_jail(image, error) from error
         reusable = False
         try:
             result = await worker.run(job)
@@ -83,6 +81,18 @@ class Sandbox:
                 template.restock(shape, 1 if session else _MAX_SPARES)
             template.jobs -= 1
             template.last_used = time.monotonic()
+
+    async def resident(self, image: Image, limits: Limits) -> Resident:
+        """Its template stays until it is closed."""
+        try:
+            template, worker = await self._worker(image, Shape.of(limits), None)
+        except (SetupError, OSError) as error:
+            raise _no_jail(image, error) from error
+
+        def release() -> None:
+            template.jobs, template.last_used = template.jobs - 1, time.monotonic()
+
+        return Resident(worker, limits, release)
 
     async def run_once(self, image: Image, job: Job) -> bytes:
         """Runs the job in a jail that is stopped afterwards. Raises SetupError if there is no jail."""
@@ -162,6 +172,12 @@ class Sandbox:
         while self._templates:
             self._stop(self._templates.popitem()[1])
         await asyncio.gather(*self._closing)
+
+
+def _no_jail(image: Image, error: Exception) -> Failed:
+    log.error("No jail for %s: %s", image.runner, error)
+    message = "The sandbox could not start, so nothing ran. Try again; if it lasts, tell the operator."
+    return Failed(Fault("sandbox_unavailable", message), retryable=True)
 
 
 def _move_plain_file(source: Path, target: Path) -> None:

@@ -63,6 +63,8 @@ class Meter:
     def __init__(self, pid: int, disk: Path | None) -> None:
         self._pid, self._disk = pid, disk
         self._cpu_seen = 0.0
+        self._known: tuple[list[str], list[int]] = ([], [])
+        """The jail's processes when they were last looked for: by their ids inside, and its children's outside."""
         self.sampled_at = time.monotonic()
 
     def glance(self, usage: Usage) -> None:
@@ -75,13 +77,10 @@ class Meter:
         """Adds what was used since the last sample to `usage`; returns the code of a limit now passed."""
         try:
             tree = [_measure(self._pid)]
-            alone, in_scratch, scratch_is_full = _look_inside(tree[0].pid)
-            children = [] if alone else psutil.Process(self._pid).children(recursive=True)
+            inside, in_scratch, scratch_is_full = _look_inside(tree[0].pid)
+            tree += [] if len(inside) == 1 else self._children(inside)
         except (OSError, ValueError, psutil.Error):
             return ""  # It has ended.
-        for child in children:
-            with contextlib.suppress(OSError, ValueError):
-                tree.append(_measure(child.pid))
 
         memory = sum(process.resident for process in tree) + in_scratch
         if memory > limits.memory_mb * MB:  # Resident size counts shared pages once for each sharer.
@@ -96,6 +95,19 @@ class Meter:
         }
         return next((code for code, over in passed.items() if over), "")
 
+    def _children(self, inside: list[str]) -> list[_Process]:
+        """Finding them reads every process of the machine, so it is done only when the jail's have changed."""
+        known_inside, known = self._known
+        if inside == known_inside and len(known) == len(inside) - 1:
+            with contextlib.suppress(OSError, ValueError):
+                return [_measure(pid) for pid in known]
+        found, measured = [child.pid for child in psutil.Process(self._pid).children(recursive=True)], []
+        self._known = (inside, found)
+        for pid in found:
+            with contextlib.suppress(OSError, ValueError):
+                measured.append(_measure(pid))
+        return measured
+
     def _book(self, usage: Usage, tree: list[_Process], memory: int) -> None:
         now, cpu = time.monotonic(), sum(process.cpu_seconds for process in tree)
         # The total falls when a child that nobody waits for ends; what it had used stays counted.
@@ -107,15 +119,15 @@ class Meter:
         self._cpu_seen, self.sampled_at = cpu, now
 
 
-def _look_inside(pid: int) -> tuple[bool, int, bool]:
-    """Whether the worker is its jail's only process, the bytes in its scratch, and whether that is full."""
+def _look_inside(pid: int) -> tuple[list[str], int, bool]:
+    """The ids of the jail's processes, the bytes in its scratch, and whether that is full."""
     try:
-        alone = sum(map(str.isdigit, os.listdir(f"/proc/{pid}/root/proc"))) == 1
+        inside = list(filter(str.isdigit, os.listdir(f"/proc/{pid}/root/proc")))
         scratch = os.statvfs(f"/proc/{pid}/root/tmp")
     except OSError:  # This thread has exited, which need not be the end of the others.
-        return False, 0, False
+        return [], 0, False
     used = (scratch.f_blocks - scratch.f_bfree) * scratch.f_frsize
-    return alone, used, not (scratch.f_bfree and scratch.f_ffree)
+    return inside, used, not (scratch.f_bfree and scratch.f_ffree)
 
 
 def _proportional_size(process: _Process) -> int:

@@ -52,6 +52,8 @@ class Job:
     sample_seconds: float = 0.01
     keep: tuple[str, Path] | None = None
     """A file of the worker's disk folder, and where to move it after success."""
+    has_children: bool = False
+    """Processes of earlier jobs work for it, so even a short job is sampled whole."""
 
 
 class Worker:
@@ -119,7 +121,7 @@ class Worker:
                     timer.cancel()
                     watched = self._watcher is not None
                     self._stop_watching()
-            if not (watched or answer):
+            if not (watched or answer or job.has_children):
                 self._meter.glance(job.usage)
             elif breach := self._breach or self._meter.sample(job.usage, job.limits):
                 raise exceeded(breach, job.limits)
@@ -135,6 +137,9 @@ class Worker:
             raise Stopped(Fault("tool_died", message)) from error
         finally:
             job.stdout, job.stderr = self._streams[0].take(), self._streams[1].take()
+
+    async def sample(self, usage: Usage, limits: Limits) -> str:
+        return await self._loop.run_in_executor(_samplers, self._meter.sample, usage, limits)
 
     async def _exchange_serving(self, job: Job, deadline: asyncio.Timeout) -> tuple[dict[str, Any], bytes]:
         """Every connection has ended before this returns, so a grant cannot outlast its call."""
@@ -204,9 +209,7 @@ class Worker:
         async def watch() -> None:
             while True:
                 began = time.monotonic()
-                if code := await self._loop.run_in_executor(
-                    _samplers, self._meter.sample, job.usage, job.limits
-                ):
+                if code := await self.sample(job.usage, job.limits):
                     return self._stop(code, deadline)
                 # A large tree is sampled less often, so that watching it costs a fifth of a core at most.
                 await asyncio.sleep(min(max(job.sample_seconds, (time.monotonic() - began) * 4), 0.1))

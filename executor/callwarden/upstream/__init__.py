@@ -1,0 +1,1 @@
+"""Other people's MCP servers behind the pipeline: their declarations, pins, sessions and held tools."""

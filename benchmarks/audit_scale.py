@@ -6,6 +6,7 @@ The records are made up, in the shape and size of real ones, and spread over 30 
 import argparse
 import contextlib
 import itertools
+import multiprocessing
 import os
 import random
 import statistics
@@ -154,7 +155,9 @@ def main() -> None:
     given = parser.parse_args()
     root, export, key = given.root.resolve(), given.root / "tenant0.jsonl", given.root / "key.pem"
     if not root.exists():
-        _fill(root, given.records)
+        # In a process of its own, since each command's peak memory starts from this one's.
+        (filling := multiprocessing.Process(target=_fill, args=(root, given.records))).start()
+        filling.join()
     if not given.only_search:
         _command("index, from nothing", "reindex", "-w", root)
         _command("verify", "verify", "-w", root)

@@ -110,12 +110,15 @@ def read(path: Path, key: Ed25519PublicKey | None, *, unsigned: bool) -> Iterato
 
 
 def _parsed(file: Path) -> Iterator[Checkpoint]:
+    """A webhook's body is read as the checkpoint that it carries."""
     try:
         text, position = file.read_text("utf-8-sig").strip(), 0
         while not position or position < len(text):
             document, position = json.JSONDecoder().raw_decode(text, position)
-            yield Checkpoint.model_validate(document)
+            yield Checkpoint.model_validate(
+                document["data"]["checkpoint"] if "data" in document else document
+            )
             while text[position : position + 1].isspace():
                 position += 1
-    except ValueError:
+    except (ValueError, LookupError, TypeError):
         raise SetupError(f"{file} is not the output of `callwarden audit checkpoint`.") from None

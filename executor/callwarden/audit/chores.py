@@ -4,24 +4,20 @@ import asyncio
 import contextlib
 import logging
 import math
-import os
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import partial
 
-from pydantic_core import to_json
 from sqlalchemy import bindparam, select
 
-from callwarden.audit import checkpoints
 from callwarden.audit.changes import record_changes
-from callwarden.audit.checkpoints import Checkpoint, Head
 from callwarden.audit.erasure import Erasure
 from callwarden.audit.index import Index
 from callwarden.audit.scrubbing import scrub
 from callwarden.audit.search import newest_id
-from callwarden.audit.settings import Destination
+from callwarden.audit.sending import Sender
 from callwarden.audit.targets import Target
 from callwarden.core import Core
 from callwarden.registry.catalogue import Catalogue
@@ -34,6 +30,8 @@ log = logging.getLogger(__name__)
 _INDEX_SECONDS = 5
 _RETENTION_SECONDS = 6 * 3600
 _RETRY_SECONDS = 30
+_FAREWELL_SECONDS = 3
+_FILES, _CHANNELS = "Writing a checkpoint", "Sending a checkpoint"
 _ERASURES = select(audit.c.tenant).where(
     audit.c.id > bindparam("after"), audit.c.id <= bindparam("last"), audit.c.kind == "erasure"
 )
@@ -46,7 +44,7 @@ class Chores:
         self._seen, self._indexed = newest_id(core.store.reading), 0
         self._index: Index | None = None
         self._catalogue: Catalogue | None = None
-        self._sent: dict[Destination, list[Head]] = {}
+        self._sender = Sender(core)
         self._erasure: Erasure | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._due = {"The search index": time.monotonic() + _INDEX_SECONDS}
@@ -60,16 +58,20 @@ class Chores:
             await self._stop()
         if (catalogue := core.pipeline.reloader.catalogue) is not self._catalogue:
             await core.committer.commit(partial(record_changes, catalogue=catalogue), large=True)
-            if self._catalogue and self._catalogue.settings.audit != settings:
+            if self._catalogue and self._catalogue.settings != catalogue.settings:
                 self._due.clear()
             self._catalogue = catalogue
         for record in core.authenticator.failures.due(stopping=stopping):
             await core.committer.record(record)
         if stopping:
-            await self._guarded("Sending checkpoints", self._send_checkpoints)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_FAREWELL_SECONDS):
+                    await self._guarded(_FILES, self._sender.to_files)
+                    await self._guarded(_CHANNELS, self._sender.to_channels)
         else:
             self._start("The search index", _INDEX_SECONDS, self._fill_index)
-            self._start("Sending checkpoints", settings.checkpoint_minutes * 60, self._send_checkpoints)
+            self._start(_FILES, settings.checkpoint_minutes * 60, self._sender.to_files)
+            self._start(_CHANNELS, settings.checkpoint_minutes * 60, self._sender.to_channels)
             self._start("Retention", _RETENTION_SECONDS, self._retain)
 
     def _drop_erased_outputs(self) -> None:
@@ -102,7 +104,10 @@ class Chores:
         self._stopping = True
         if self._erasure:
             self._erasure.stop.set()
-        await asyncio.gather(*self._tasks.values())
+        if sending := self._tasks.get(_CHANNELS):  # It may be waiting minutes to try again.
+            sending.cancel()
+        if self._tasks:  # If this wait is cancelled, they go on, since their threads cannot be.
+            await asyncio.wait(self._tasks.values())
         if self._index:
             self._index.close()
             self._index = None
@@ -123,32 +128,3 @@ class Chores:
 
         if days := self._core.settings.audit.retention_days:
             await asyncio.to_thread(erase, now(timedelta(days=-days)))
-
-    async def _send_checkpoints(self) -> None:
-        """One destination that fails does not keep the others waiting."""
-        failure = None
-        for destination in self._core.settings.audit.checkpoints_to:
-            checkpoint = checkpoints.current(self._store.reading, destination.tenant)
-            if checkpoint.heads and checkpoint.heads != self._sent.get(destination):
-                try:
-                    await self._send(destination, checkpoint.signed(self._store.sealer.signing_key))
-                    self._sent[destination] = checkpoint.heads
-                except (OSError, SetupError) as error:
-                    failure = error
-        if failure:
-            raise failure
-
-    async def _send(self, destination: Destination, checkpoint: Checkpoint) -> None:
-        name = f"{(checkpoint.time or '').replace(':', '')}-{self._store.writer}.json"
-        path = self._core.workspace.root / (
-            destination.folder / name if destination.folder else destination.file or ""
-        )
-
-        def append() -> None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "ab") as file:
-                file.write(to_json(checkpoint.document) + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
-
-        await asyncio.to_thread(append)

@@ -103,7 +103,9 @@ class LocalAudit:
                 (journal := Journal(store)).transaction(),
             ):
                 journal.append(
-                    reading_record(SERVICE_TENANT, action, filters, {"operator": self._user}, **facts)
+                    reading_record(
+                        store.sealer, SERVICE_TENANT, action, filters, {"operator": self._user}, **facts
+                    )
                 )
         except (SetupError, OSError, sqlite3.Error) as error:
             log.warning("This read could not be recorded: %s", error)

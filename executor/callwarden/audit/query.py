@@ -5,7 +5,10 @@ from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
-from callwarden.audit.record import Record
+from pydantic_core import to_json
+
+from callwarden.audit.record import CALLER_COLUMNS, Record
+from callwarden.store.sealing import Sealer
 from callwarden_policy.errors import SetupError
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
@@ -76,6 +79,12 @@ def seconds_of(time: str) -> float:
     return datetime.fromisoformat(time).timestamp()
 
 
-def reading_record(tenant: str, action: str, filters: Filters, who: dict[str, Any], **facts: Any) -> Record:
+def reading_record(
+    sealer: Sealer, tenant: str, action: str, filters: Filters, who: dict[str, Any], **facts: Any
+) -> Record:
+    asked: dict[str, Any] = filters.given
+    if not facts.get("records"):  # Or looking for somebody who was erased would write their name again.
+        for name in asked.keys() & CALLER_COLUMNS:
+            asked[name] = {"redacted": sealer.digest("argument", tenant, to_json(asked[name]))}
     kind = "audit_export" if action == "export" else "audit_read"
-    return Record(tenant, kind, {"action": action, "status": "ok"} | facts, who | {"filters": filters.given})
+    return Record(tenant, kind, {"action": action, "status": "ok"} | facts, who | {"filters": asked})

@@ -183,7 +183,9 @@ class AuditReader:
         # What an operator asks may name any tenant, so it stays out of the chains that auditors read.
         tenant = SERVICE_TENANT if caller.is_operator and filters.tenant != caller.tenant else caller.tenant
         who = {"caller": caller.facts, "credential": caller.reference}
-        await self._committer.record(reading_record(tenant, action, filters, who, **facts))
+        await self._committer.record(
+            reading_record(self._store.sealer, tenant, action, filters, who, **facts)
+        )
 
     async def _read[T](self, caller: Caller, read: Callable[[Archive], T]) -> T:
         """Brings the index up to date first, a batch at a time, so that a cancelled read ends soon."""

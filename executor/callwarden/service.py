@@ -46,6 +46,7 @@ from callwarden.search.finder import Finder
 from callwarden.store.store import Store
 from callwarden.telemetry.tracing import stopwatches
 from callwarden.upkeep import Upkeep
+from callwarden.upstream.upstreams import Upstreams
 from callwarden.workbench.shadow import Shadow
 from callwarden.workspace.layout import Workspace
 from callwarden.workspace.settings import Settings
@@ -98,7 +99,9 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
 
         notifier = Notifier(workspace.root, egress)
         authority, ledger = Authority(policy, store.reading), Ledger(store, committer)
-        runner = Runner(sandbox, Queries(sandbox, locator, authority), egress, notifier)
+        upstreams = Upstreams(sandbox, egress, reloader, store, committer)
+        stack.push_async_callback(upstreams.aclose)
+        runner = Runner(sandbox, Queries(sandbox, locator, authority), egress, notifier, upstreams)
         finder = await stack.enter_async_context(contextlib.aclosing(Finder(workspace, reloader, authority)))
         metrics = Metrics()
         pipeline = Pipeline(

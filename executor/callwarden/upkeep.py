@@ -31,7 +31,7 @@ class Upkeep:
         gauge("queued_calls", "Calls that wait for their turn.", lambda: pipeline.admission.queued)
 
     def health(self) -> dict[str, Any]:
-        reloader = self._pipeline.reloader
+        reloader, upstreams = self._pipeline.reloader, self._pipeline.runner.upstreams
         outages = [
             each
             for each in (
@@ -41,7 +41,7 @@ class Upkeep:
             )
             if each
         ]
-        problems = [*reloader.problems, *self._audit_chores.problems.values()]
+        problems = [*reloader.problems, *upstreams.problems(), *self._audit_chores.problems.values()]
         return {
             "status": "unavailable" if outages else "degraded" if problems else "ok",
             "ready": not outages,
@@ -49,7 +49,7 @@ class Upkeep:
             "loaded_at": reloader.loaded_at,
             "tools": len(reloader.catalogue.tools),
             "problems": outages + problems,
-            "warnings": reloader.warnings,
+            "warnings": reloader.warnings + upstreams.warnings(),
         }
 
     async def tend(self) -> None:

@@ -4,7 +4,18 @@ from typing import Any
 
 import click
 
-from callwarden.cli import approvals, asking, audit, calling, control, importing, keys, mcp, operating
+from callwarden.cli import (
+    approvals,
+    asking,
+    audit,
+    calling,
+    control,
+    importing,
+    keys,
+    mcp,
+    operating,
+    upstream,
+)
 from callwarden_policy.errors import SetupError
 
 
@@ -30,6 +41,7 @@ class _Commands(click.Group):
         keys.keys,
         audit.audit,
         mcp.mcp,
+        upstream.upstream,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )

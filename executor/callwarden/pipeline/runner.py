@@ -14,6 +14,8 @@ from callwarden.pipeline.call import Call
 from callwarden.pipeline.host import Host
 from callwarden.pipeline.queries import Queries
 from callwarden.registry.tool import HttpAction, NotifyAction, SqlAction, Step
+from callwarden.upstream.endpoint import McpAction
+from callwarden.upstream.upstreams import Upstreams
 from callwarden.validation.parsing import parse_arguments
 from callwarden_policy.errors import CallError, Failed, Fault, Invalid
 from callwarden_sandbox.egress import proxy
@@ -23,8 +25,10 @@ from callwarden_sandbox.limits import MB
 
 
 class Runner:
-    def __init__(self, sandbox: Sandbox, queries: Queries, egress: Egress, notifier: Notifier) -> None:
-        self._notifier = notifier
+    def __init__(
+        self, sandbox: Sandbox, queries: Queries, egress: Egress, notifier: Notifier, upstreams: Upstreams
+    ) -> None:
+        self._notifier, self.upstreams = notifier, upstreams
         self._sandbox, self._queries, self._egress = sandbox, queries, egress
 
     async def apply_rules(self, call: Call, step: Step) -> None:
@@ -43,6 +47,8 @@ class Runner:
         """Finds what the call reads, or where it sends, for policy to judge."""
         if isinstance(call.tool.action, NotifyAction):
             notifications.prepare(call)
+        if isinstance(call.tool.action, McpAction):
+            self.upstreams.check_not_held(call, call.tool.action)
         if isinstance(call.tool.action, SqlAction):
             await self._queries.prepare(call, call.tool.action)
 
@@ -54,6 +60,8 @@ class Runner:
                 return await self._queries.run(call, action)
             case HttpAction():
                 return await self._http(call, action)
+            case McpAction():
+                return await self.upstreams.run(call, action, Host(call, self._queries, self._egress))
             case NotifyAction():
                 return await notifications.run(call, self._notifier)
 

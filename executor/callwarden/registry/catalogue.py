@@ -58,6 +58,7 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
             return last
 
     loaded = dict(zip(folder.tool_files, await asyncio.gather(*map(read, folder.tool_files)), strict=True))
+    problems += (line for name in loaded for line in loader.unreviewed.get(name, ()))
     return await asyncio.to_thread(_assembled, loaded, settings, earlier, problems)
 
 

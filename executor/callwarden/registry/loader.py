@@ -10,9 +10,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from callwarden.registry import sql_tools
-from callwarden.registry.declaration import Declaration, ToolsFile, YamlDeclaration
+from callwarden.registry.declaration import Declaration, YamlDeclaration
 from callwarden.registry.folder import ToolFolder
 from callwarden.registry.tool import Action, Code, Definition, HttpAction, SqlAction, Step
+from callwarden.upstream import pins
+from callwarden.upstream.definitions import definitions_of
+from callwarden.upstream.endpoint import Endpoint
+from callwarden.upstream.server import FileWithServers, Server
 from callwarden.workspace.settings import Settings
 from callwarden.workspace.yaml_file import YamlFile, explain
 from callwarden_policy.errors import CallError, SetupError, did_you_mean, nearest
@@ -41,6 +45,8 @@ class Loader:
     def __init__(self, root: Path, snapshots: Path, sandbox: Sandbox) -> None:
         self.root, self._snapshots, self._sandbox = root, snapshots, sandbox
         self._jails = asyncio.Semaphore(os.cpu_count() or 1)
+        self.unreviewed: dict[str, list[str]] = {}
+        """For each file, a line about each of its servers that has no pins yet, and so no tools."""
         self._codes: dict[tuple[Path | None, str | None], Code] = {}
         self._answers: dict[tuple[Code, bytes], Any] = {}
 
@@ -68,12 +74,43 @@ class Loader:
         if name.endswith(".py"):
             return await self._load_python(folder, settings, name)
         file = await asyncio.to_thread(YamlFile, f"tools/{name}", folder.files[name].content)
+        parsed = await asyncio.to_thread(file.parse, FileWithServers)
         definitions = [
             await self._define(folder, settings, name, file.place(("tools", index)), declared)
-            for index, declared in enumerate((await asyncio.to_thread(file.parse, ToolsFile)).tools)
+            for index, declared in enumerate(parsed.tools)
         ]
         await self._check_commands(definitions)
+        unreviewed = self.unreviewed[name] = []
+        for index, server in enumerate(parsed.servers):
+            place = file.place(("servers", index))
+            endpoint, reviewed = self.server(folder, settings, name, place, server)
+            if reviewed:
+                definitions += await asyncio.to_thread(definitions_of, place, endpoint, reviewed)
+            else:
+                unreviewed.append(
+                    f"{place}: {server.name} has no reviewed tools. Run: callwarden upstream review {server.name}"
+                )
         return definitions
+
+    def server(
+        self, folder: ToolFolder, settings: Settings, name: str, place: str, server: Server
+    ) -> tuple[Endpoint, pins.Pins | None]:
+        """Nothing is started or asked, so a server that is down does not hold up the service."""
+        own_files = [word for word in server.command or () if word.startswith("./")]
+        snapshot = folder.snapshot(self._snapshots, None) if own_files else None
+        try:
+            for word in own_files:
+                if not (snapshot and (snapshot / word).exists()):
+                    raise SetupError(f"there is no tools/{word[2:]} that a server may see")
+            for secret in set(server.secrets) - settings.secrets.keys():
+                hint = did_you_mean(nearest(secret, settings.secrets))
+                raise SetupError(f"callwarden.yaml has no secret {secret!r}.{hint}")
+            venv = settings.venv_by_file.get(name, settings.venv)
+            endpoint = Endpoint.of(server, self.root, settings, venv, snapshot)
+        except SetupError as error:
+            raise SetupError(f"{place}: {error}") from None
+        pinned = folder.files.get(pins.file_name(server.name))
+        return endpoint, pinned and pins.Pins.read(server.name, pinned.content)
 
     async def _check_commands(self, definitions: list[Definition]) -> None:
         """In one jail for the whole file, since each jail takes 50 ms."""

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from callwarden.registry.declaration import Declaration
 from callwarden.registry.listing import Listing
+from callwarden.upstream.endpoint import McpAction
 from callwarden.validation.parameters import Parameters
 from callwarden.validation.schema import Schema
 from callwarden.workspace.settings import Settings
@@ -91,7 +92,7 @@ class NotifyAction:
     kind: ClassVar = "notification"
 
 
-type Action = Step | SqlAction | HttpAction | NotifyAction
+type Action = Step | SqlAction | HttpAction | NotifyAction | McpAction
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,8 @@ class Definition:
 
     @property
     def snapshots(self) -> list[Path]:
+        if isinstance(self.action, McpAction):
+            return [*filter(None, [self.action.endpoint.snapshot])]
         return [step.code.folder for step in (self.action, self.prepare) if isinstance(step, Step)]
 
     @cached_property
@@ -135,7 +138,7 @@ class Definition:
 
     @cached_property
     def grants(self) -> tuple[Rule, ...]:
-        implied = self.action.grants if isinstance(self.action, HttpAction) else ()
+        implied = self.action.grants if isinstance(self.action, HttpAction | McpAction) else ()
         return (*implied, *map(Rule.model_validate, self.declaration.egress))
 
     @cached_property
@@ -188,6 +191,7 @@ class Tool:
             "limits": declared.limits.stated(),
             "sources": [_tenancy(name, source.tenants) for name, source in sources.items()],
             "secrets": [_tenancy(name, settings.secrets[name].tenants) for name in declared.secrets],
+            **(self.action.facts if isinstance(self.action, McpAction) else {}),
         }
         self.keyed: Keyed = (_digest(self.facts), self.facts)
 

@@ -4,7 +4,7 @@ from typing import Any, Self, Unpack
 
 import grpc
 
-from callwarden.client.connection import Connection
+from callwarden.client.audit import AsyncAuditMethods
 from callwarden.client.errors import CallwardenError, translated
 from callwarden.client.exchanges import (
     Arguments,
@@ -20,7 +20,7 @@ from callwarden.client.turns import Definitions, Format, Turn
 from callwarden.v1 import tools_pb2 as pb
 
 
-class AsyncClient(Connection):
+class AsyncClient(AsyncAuditMethods):
     """`Client` for asyncio. Make it inside the event loop. Cancelling a call stops its tool."""
 
     _grpc = grpc.aio

@@ -4,7 +4,7 @@ from typing import Any, Self, Unpack
 
 import grpc
 
-from callwarden.client.connection import Connection
+from callwarden.client.audit import AuditMethods
 from callwarden.client.errors import CallwardenError, translated
 from callwarden.client.exchanges import (
     Arguments,
@@ -20,7 +20,7 @@ from callwarden.client.turns import Definitions, Format, Turn
 from callwarden.v1 import tools_pb2 as pb
 
 
-class Client(Connection):
+class Client(AuditMethods):
     """A blocking client, which threads may share. Timeouts are in seconds."""
 
     _grpc = grpc

@@ -118,7 +118,9 @@ class _Endpoint:
         except UnicodeDecodeError:
             raise Malformed("Callwarden-* headers must be UTF-8.") from None
         authorization = headers.get("authorization", "")
-        caller = await self._front.door.authenticate(authorization, options.get("end_user", ""))
+        caller = await self._front.door.authenticate(
+            authorization, options.get("end_user", ""), lambda: request.client.host if request.client else ""
+        )
         if (tools := request.query_params.get("tools", "all")) not in ("all", "search"):
             raise Malformed("tools must be all or search.")
         version = headers.get("mcp-protocol-version", "")

@@ -32,8 +32,8 @@ from callwarden_policy.opa.trial import Trial
 
 RECIPES = Path(__file__).parent.parent / "examples/recipes"
 DRAFTS = {
-    "the same rules": "",
-    "one more rule": 'deny contains "No." if { input.tool.name == "refund_order"; input.arguments.amount > 300 }',
+    "a rule for one tool": 'deny contains "No." if { input.tool.name == "refund_order"; input.arguments.amount > 300 }',
+    "a rule for every tool": 'deny contains "No." if input.caller.subject == "bot7"',
     "a limit on every call": 'limits contains {"rows": 100}',
 }
 

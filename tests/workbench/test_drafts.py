@@ -170,6 +170,30 @@ def test_a_test_for_another_tool_does_not_always_stop_a_read(opa, lines):
     assert drafted(opa, *lines).dependencies.of(DECISION, "this").reads(SECRET)
 
 
+def test_the_digest_changes_with_whatever_an_answer_rests_on(opa):
+    def digests(**changes):
+        files = {
+            "a.rego": rules(
+                'deny contains "x" if { input.tool.name == "pay"; data.lib.big(input.arguments.n) }'
+            ),
+            "lib.rego": "package lib\nbig(n) if n > data.caps.most",
+            "caps/data.json": '{"most": 5}',
+        }
+        for old, new in changes.items():
+            files = {name: text.replace(old, new) for name, text in files.items()}
+        bundle = Bundle.of({name: text.encode() for name, text in files.items()})
+        found = Draft.of(opa, bundle, check=False).dependencies
+        return [found.of(DECISION, tool).digest for tool in ("pay", "other")]
+
+    pay, other = digests()
+    assert digests(deny="\n# Moved.\ndeny") == [pay, other]
+    for change in ({">": ">="}, {"5": "6"}, {"pay": "paid"}):
+        assert [each == was for each, was in zip(digests(**change), (pay, other), strict=True)] == [
+            False,
+            True,
+        ]
+
+
 def test_rules_are_found_however_they_are_laid_out(opa):
     draft = drafted(
         opa,

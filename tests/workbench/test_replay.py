@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from callwarden.workbench import api
+from callwarden.workbench import api, comparison
 from callwarden_policy.errors import SetupError
 from tests.support.service import cli, write
 from tests.workbench.shop import INTERNS, LIMIT, ROWS, rules
@@ -152,6 +152,13 @@ def test_records_of_the_first_release_lack_secrets_and_grants(replay, state):
         state=state,
     )
     assert (report.unchanged, report.changed) == (DECISIONS, 0)
+
+
+@pytest.mark.parametrize("lines", [(LOWER, INTERNS, ROWS), (LIMIT, ROWS), (INTERNS, 'risk contains "high"')])
+def test_passing_over_untouched_calls_gives_the_same_report(replay, monkeypatch, lines):
+    evaluated = replay(*lines)
+    monkeypatch.setattr(comparison, "WORTH_LOADING", 0)
+    assert replay(*lines) == evaluated
 
 
 def test_a_tenant_learns_nothing_of_another(replay, past):

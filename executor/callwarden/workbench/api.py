@@ -12,11 +12,11 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from callwarden.audit.veil import narrowed
 from callwarden.identity.caller import Caller
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
 from callwarden.workbench import explain, replay, revisions
-from callwarden.workbench.cases import as_seen_by
 from callwarden.workbench.comparison import kept_draft
 from callwarden.workbench.explain import Explanation
 from callwarden.workbench.history import Selection, moment_of
@@ -92,7 +92,7 @@ def explain_imagined(
     except CallError as error:
         raise SetupError(f"The call would be refused before policy is asked: {error}") from None
     if tenant is not None:
-        case.input["tool"] = as_seen_by(tenant, found.facts)
+        case.input["tool"] = narrowed(found.facts, tenant)
     draft = kept_draft(opa, state, policy) if isinstance(policy, str) else _draft(opa, policy)
     return explain.explain(opa, draft, case)
 

@@ -116,23 +116,10 @@ class Case:
     def reach(self, draft: Draft) -> Reach:
         return draft.dependencies.of(HIDE if self.kind == "hidden" else DECISION, self.tool)
 
+    def has_same_rules(self, first: Draft, second: Draft) -> bool:
+        return self.reach(first).digest == self.reach(second).digest
+
     def gap_for(self, draft: Draft) -> Gap | None:
         """Something unknown that the draft's answer may depend on."""
         reach = self.reach(draft)
         return next((gap for gap in self.gaps if reach.reads(gap.path)), None)
-
-
-def as_seen_by(tenant: str, tool: Mapping[str, Any]) -> dict[str, Any]:
-    """A tool's facts without the names of other tenants. Whether this one is listed stays as it was."""
-
-    def narrowed(part: Any) -> Any:
-        if isinstance(part, list):
-            return [narrowed(each) for each in part]
-        if not isinstance(part, Mapping):
-            return part
-        return {
-            name: [tenant if tenant in each else "(others)"] if name == "tenants" and each else narrowed(each)
-            for name, each in part.items()
-        }
-
-    return dict(narrowed(tool))

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,8 @@ from callwarden_policy.errors import SetupError
 from callwarden_policy.opa.draft import Draft
 from callwarden_policy.opa.trial import Answer, Fired, Trial
 
+WORTH_LOADING = 1000
+"""So many calls take about as long to evaluate as their revision takes to load."""
 _REFUSING = ("hide", "deny")
 _QUERY = ("input", "query")
 
@@ -48,12 +51,15 @@ class Comparison:
         # The audit is read in order, so one earlier revision is in use at a time, or two around an edit.
         self._earlier: dict[str, Trial | None] = {}
         self._turn = asyncio.Lock()
+        self._seen: Counter[str] = Counter()
 
     async def findings(self, cases: Sequence[Case]) -> list[Finding]:
         """A query that both policies treat like its call has no finding."""
-        asked = [case for case in cases if not case.gap_for(self.draft)]
+        untouched = await self._untouched(cases)
+        asked = [case for case in cases if not (id(case) in untouched or case.gap_for(self.draft))]
         first = await _answers(self._quick, [case for case in asked if case.kind == "call"])
         same = {id(c) for c in asked if id(c) in first and Verdict.of(first[id(c)].decision) == c.verdict}
+        same |= untouched
         findings = [Finding(case) for case in cases if id(case) in same]
         answers = await _answers(self._naming, [case for case in asked if id(case) not in same])
         open_cases = []
@@ -69,6 +75,18 @@ class Comparison:
                 findings += await self._against(await self._kept(revision), list(group))
         return findings
 
+    async def _untouched(self, cases: Sequence[Case]) -> set[int]:
+        """The id() of each call whose rules the draft leaves as they were, so that it need not be evaluated."""
+        self._seen.update(case.revision for case in cases)
+        revision = cases[0].revision
+        if revision not in self._earlier and self._seen[revision] > WORTH_LOADING:
+            async with self._turn:
+                await self._kept(revision)
+        if not (earlier := self._earlier.get(revision)):
+            return set()
+        calls = (case for case in cases if (case.kind, case.revision) == ("call", revision))
+        return {id(case) for case in calls if case.has_same_rules(earlier.draft, self.draft)}
+
     async def _against(self, earlier: Trial | None, pairs: list[tuple[Case, Answer | None]]) -> list[Finding]:
         policies = [self.draft, earlier.draft] if earlier else [self.draft]
         pairs = [pair for pair in pairs if _matters(pair[0], policies)]
@@ -79,7 +97,7 @@ class Comparison:
             finding = _finding(case, then.get(id(case)), answer) if answer else None
             if finding is None:
                 finding = Finding(case)
-                if not earlier or case.reach(earlier.draft).digest != case.reach(self.draft).digest:
+                if not (earlier and case.has_same_rules(earlier.draft, self.draft)):
                     gaps = (case.gap_for(policy) for policy in policies)
                     finding.unjudged = str(next(filter(None, gaps), "revision_not_kept"))
             findings.append(finding)

@@ -10,9 +10,10 @@ from pydantic_core import from_json
 from sqlalchemy import ColumnElement, bindparam, func, or_, select
 
 from callwarden.audit.record import details_of
+from callwarden.audit.veil import narrowed
 from callwarden.store.database import Connection, Row
 from callwarden.store.tables import audit
-from callwarden.workbench.cases import ERROR, Case, Gap, Verdict, as_seen_by
+from callwarden.workbench.cases import ERROR, Case, Gap, Verdict
 from callwarden_policy.errors import SetupError
 
 _PAGE = 2000
@@ -105,7 +106,7 @@ class Recorded:
             if tool["egress"]:
                 gaps.append(Gap("not_recorded", ("input", "tool", "grants")))
         if restricted:
-            given["tool"] = as_seen_by(facts["tenant"], given["tool"])
+            given["tool"] = narrowed(given["tool"], facts["tenant"])
         return self._case(given | parts, self._verdict(), gaps)
 
     def _case(

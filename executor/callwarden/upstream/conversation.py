@@ -48,7 +48,8 @@ class Session:
     @property
     def headers(self) -> dict[str, str]:
         """Those that name it to a remote server, if that keeps sessions."""
-        return {"mcp-session-id": self.id, "mcp-protocol-version": self.revision} if self.id else {}
+        named = {"mcp-session-id": self.id, "mcp-protocol-version": self.revision}
+        return named if self.id and self.endpoint.server.url else {}
 
     def is_due(self, recheck_seconds: float) -> bool:
         return self.listed_at is None or time.monotonic() - self.listed_at >= recheck_seconds

@@ -18,9 +18,8 @@ from callwarden_policy.egress.rules import Rule
 from callwarden_policy.errors import SetupError
 from callwarden_sandbox.inside.worker import CODE
 from callwarden_sandbox.jail.image import Image, Interpreter, Mount
+from callwarden_sandbox.mcp.stdio import NODE, PACKAGES, VENV_PROGRAMS
 
-# As callwarden_sandbox.mcp.stdio has them, which the service has no other reason to import.
-_VENV_PROGRAMS, _PACKAGES, _NODE = "/opt/venv/bin", "/opt/packages", "/opt/node"
 _HOW_IT_IS_REACHED = {"name", "command", "env", "egress", "url", "private", "headers", "secrets"}
 
 
@@ -40,9 +39,9 @@ class Endpoint:
             return cls(server, Interpreter.own())
         mounts = [*_node(server, root), *([Mount(str(snapshot), CODE)] if snapshot else [])]
         if venv := server.venv or venv:
-            mounts.append(Mount(str(root / venv / "bin"), _VENV_PROGRAMS))
+            mounts.append(Mount(str(root / venv / "bin"), VENV_PROGRAMS))
         if server.packages:
-            mounts.append(Mount(str(_packages(root, server.packages, settings)), _PACKAGES))
+            mounts.append(Mount(str(_packages(root, server.packages, settings)), PACKAGES))
         return cls(
             server, Interpreter.of(root / venv) if venv else Interpreter.own(), tuple(mounts), snapshot
         )
@@ -123,6 +122,6 @@ def _node(server: Server, root: Path) -> Iterator[Mount]:
         )
     program = program.resolve()
     prefix = program.parent.parent
-    yield Mount(str(program), f"{_NODE}/bin/node")
+    yield Mount(str(program), f"{NODE}/bin/node")
     if str(prefix) not in ("/usr", "/usr/local") and any(prefix.glob("lib/libnode.so*")):
-        yield Mount(str(prefix / "lib"), f"{_NODE}/lib")
+        yield Mount(str(prefix / "lib"), f"{NODE}/lib")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -14,6 +15,11 @@ type Offered = dict[str, dict[str, Any]]
 
 MAX_BYTES = 8 << 20
 _MAX_NAME = 256
+_BEYOND_ASCII = re.compile(r"[^\n -~]")
+# Python counts these as printable: fillers, variation selectors and the like.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 
 
 class Pins(BaseModel):
@@ -36,11 +42,18 @@ class Pins(BaseModel):
 
     @property
     def text(self) -> str:
-        """In ASCII, so that no character can hide in a diff."""
-        return (
-            json.dumps({"tools": dict(sorted(self.tools.items())), "others": sorted(self.others)}, indent=2)
-            + "\n"
-        )
+        return legible({"tools": dict(sorted(self.tools.items())), "others": sorted(self.others)}) + "\n"
+
+
+def legible(value: Any, *, sort_keys: bool = False) -> str:
+    """JSON in which whatever a screen would hide or obey is written as its escape."""
+
+    def shown(found: re.Match[str]) -> str:
+        character = found[0]
+        is_seen = character.isprintable() and not _BLANK.match(character)
+        return character if is_seen else json.dumps(character)[1:-1]
+
+    return _BEYOND_ASCII.sub(shown, json.dumps(value, indent=2, ensure_ascii=False, sort_keys=sort_keys))
 
 
 def file_name(server: str) -> str:

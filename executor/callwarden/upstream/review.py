@@ -2,10 +2,11 @@
 
 import contextlib
 import difflib
-import json
+import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from callwarden.outside.egress import Egress
 from callwarden.registry.folder import ToolFolder
@@ -67,10 +68,9 @@ class Survey:
         return ""
 
     def difference(self, tool: str) -> list[str]:
-        """The whole definition, each line marked. It is in ASCII, so a letter cannot pass for another."""
+        """The whole definition, each line marked."""
         before, after = (
-            json.dumps(tools[tool], indent=2, sort_keys=True).splitlines() if tool in tools else []
-            for tools in (self.reviewed.tools, self.offered)
+            _lines(tools[tool]) if tool in tools else [] for tools in (self.reviewed.tools, self.offered)
         )
         return list(difflib.unified_diff(before, after, n=len(before), lineterm=""))[3:]
 
@@ -123,6 +123,12 @@ async def surveys(
                 yield Unreachable(
                     server.name, error, errand.prints if errand and isinstance(error, CallError) else ""
                 )
+
+
+def _lines(definition: dict[str, Any]) -> list[str]:
+    """A text of several lines is broken after each \\n, and set off so that it cannot pass for other keys."""
+    text = pins.legible(definition, sort_keys=True)
+    return re.sub(r"\\.", lambda found: "\\n\n    | " if found[0] == "\\n" else found[0], text).splitlines()
 
 
 def _declared(folder: ToolFolder) -> Iterator[tuple[str, str, Server]]:

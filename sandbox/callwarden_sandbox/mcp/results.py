@@ -13,7 +13,6 @@ from callwarden_sandbox.inside import worker
 
 _QUOTED = 1500
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
-_EXTENSIONS = mimetypes.MimeTypes()
 
 
 def quoted(text: str) -> str:
@@ -99,9 +98,7 @@ def _kept(block: dict[str, Any], number: int) -> dict[str, Any]:
     media_type = found[0] if found else "application/octet-stream"
     name = f"{kind if kind in ('image', 'audio') else 'file'}-{number}"
     content = base64.b64decode("".join(data.split()), validate=True)
-    return kept | {
-        "file": _saved(name + (_EXTENSIONS.guess_extension(media_type) or ""), media_type, content)
-    }
+    return kept | {"file": _saved(name + (mimetypes.guess_extension(media_type) or ""), media_type, content)}
 
 
 def _saved(name: str, media_type: str, content: bytes) -> Any:

@@ -42,7 +42,7 @@ class Remote:
             raise self._refusal(method, response)
         if method == "initialize":
             self.session = response.headers.get("mcp-session-id", "")
-        if response.content_type.get_content_type() == EVENT_STREAM:
+        if response.media_type == EVENT_STREAM:
             yield from self._streamed(response.body)
         else:
             yield parsed(response.body)
@@ -63,7 +63,7 @@ class Remote:
             if events.last_id and self.revision != STATELESS:
                 time.sleep(min(events.retry_seconds, _LONGEST_PAUSE_SECONDS))
                 response = self._send("GET", {"last-event-id": events.last_id}, b"", streams=True)
-                if response.status == 200 and response.content_type.get_content_type() == EVENT_STREAM:
+                if response.status == 200 and response.media_type == EVENT_STREAM:
                     part = response.body
                     events.restart()
                     continue

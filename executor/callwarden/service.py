@@ -21,9 +21,10 @@ from callwarden.console.routes import console_routes
 from callwarden.core import Core
 from callwarden.data.locations import Locator
 from callwarden.fronts.grpc_server import GrpcServer
-from callwarden.fronts.http_front import serving_http, status_routes
+from callwarden.fronts.http_front import serving_http
 from callwarden.fronts.mcp.front import McpFront
 from callwarden.fronts.mcp.http import mcp_routes
+from callwarden.fronts.status import status_routes
 from callwarden.identity.authenticator import Authenticator
 from callwarden.jails import proven_sandbox
 from callwarden.metrics import Metrics
@@ -127,7 +128,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         await upkeep.tend()
 
         mcp = McpFront(core)
-        routes = mcp_routes(mcp, http_host) + status_routes(upkeep.health, pipeline.metrics)
+        routes = mcp_routes(mcp, http_host) + status_routes(core, upkeep.health)
         routes += console_routes(core, http_host)
         http_port = await stack.enter_async_context(
             serving_http(routes, http_host, http_port, settings.tls, workspace.root)

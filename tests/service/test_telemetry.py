@@ -4,6 +4,7 @@ import json
 
 import grpc
 import pytest
+import requests
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -144,6 +145,16 @@ def test_metrics_count_what_happened(w):
         ("stage_seconds_count", "run"): 3,
     }
     assert {key: after[key] - before.get(key, 0) for key in expected} == expected
+
+
+def test_from_outside_only_an_operator_sees_what_names_tools(w):
+    def get(path, role=None):
+        login = {"Authorization": f"Bearer {w.key(roles=[role])}"} if role else {}
+        return requests.get(f"http://{w.http}{path}", headers={"X-Forwarded-For": "203.0.113.9", **login})
+
+    assert get("/readyz").json() == get("/healthz", "admin").json() == {"status": "ok", "ready": True}
+    assert [get("/metrics", role).status_code for role in (None, "admin", "operator")] == [403, 403, 200]
+    assert get("/healthz", "operator").json()["tools"] == w.health()["tools"] == 4
 
 
 def test_each_line_of_the_log_is_json(w):

@@ -43,17 +43,22 @@ def init(directory: Path) -> None:
 @click.command()
 @workspace_option
 @click.option("--grpc", "grpc_address", default=DEFAULT_GRPC, help="Port 0 takes a free one.")
-@click.option("--http", "http_address", default=DEFAULT_HTTP, help="For /healthz, /readyz and /metrics.")
-def serve(workspace: Workspace, grpc_address: str, http_address: str) -> None:
+@click.option(
+    "--http", "http_address", default=DEFAULT_HTTP, help="For MCP, the console, health and metrics."
+)
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", envvar="CALLWARDEN_LOG_FORMAT"
+)
+@click.option("--log-calls", is_flag=True, envvar="CALLWARDEN_LOG_CALLS", help="Log a line for each call.")
+def serve(
+    workspace: Workspace, grpc_address: str, http_address: str, log_format: str, log_calls: bool
+) -> None:
     """Serve a workspace until SIGTERM or Ctrl-C."""
     prepare()
-    import logging
-
     from callwarden.service import Addresses, serve
+    from callwarden.telemetry import logs
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    for package in ("callwarden", "callwarden_policy", "callwarden_sandbox"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    logs.configure(log_format, calls=log_calls)
     run(serve(workspace, Addresses(grpc_address, http_address)))
 
 

@@ -1,44 +1,23 @@
-"""The HTTP port: health, metrics, and the routes of the other fronts."""
+"""The HTTP port."""
 
 import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import uvicorn
-from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from callwarden.metrics import Metrics
 from callwarden.workspace.settings import Tls
 from callwarden_policy.errors import SetupError
 
-_IDLE_SECONDS = (
-    75  # Longer than clients and proxies keep a connection, so that none is closed under a request.
-)
-
-
-def status_routes(health: Callable[[], dict[str, Any]], metrics: Metrics) -> list[BaseRoute]:
-    async def alive(_: Request) -> Response:
-        return JSONResponse(health())
-
-    async def ready(_: Request) -> Response:
-        state = health()
-        return JSONResponse(state, 200 if state["ready"] else 503)
-
-    async def scraped(request: Request) -> Response:
-        metrics.flush()
-        encode, media_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(metrics.registry), headers={"content-type": media_type})
-
-    return [Route("/healthz", alive), Route("/readyz", ready), Route("/metrics", scraped)]
+_IDLE_SECONDS = 75
+"""Longer than clients and proxies keep a connection, so that none is closed under a request."""
 
 
 def has_client_certificate(request: Request) -> bool:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
@@ -51,28 +52,31 @@ class Erasure:
         self._cause = "retention" if target.tenant is None else target.by
 
     def run(self, progress: Callable[[int], None] = lambda position: None) -> Counter[str]:
+        for step in self._steps(progress):
+            if self.stop.is_set():
+                break
+            began = time.monotonic()
+            with self._journal.transaction(keep=not self._dry_run):
+                step()
+            self.stop.wait(min(time.monotonic() - began, 0.1))  # Lets the service's commits through.
+        return self.counts
+
+    def _steps(self, progress: Callable[[int], None]) -> Iterator[Callable[[], None]]:
         # Stored calls go first, since ending one writes a record.
         forgetting = Forgetting(self._store, self._target)
         for found in forgetting.batches():
             if self.stop.is_set():
-                return self.counts
+                return
             if found:
-                self._write(lambda: self._forget(forgetting, found))  # noqa: B023
+                yield partial(self._forget, forgetting, found)
+        while forgetting.has_litter and not self._dry_run:
+            yield partial(forgetting.sweep_litter, self._journal)
         for ids, position in self._candidates():
-            if self.stop.is_set():
-                return self.counts
             if ids:
-                self._write(lambda: self._erase(ids))  # noqa: B023
+                yield partial(self._erase, ids)
             progress(position)
         if self._target.tenant is not None:
-            self._write(self._finish)
-        return self.counts
-
-    def _write(self, work: Callable[[], None]) -> None:
-        began = time.monotonic()
-        with self._journal.transaction(keep=not self._dry_run):
-            work()
-        self.stop.wait(min(time.monotonic() - began, 0.1))  # Lets the service's commits through.
+            yield self._finish
 
     def _forget(self, forgetting: Forgetting, call_ids: list[str]) -> None:
         tenants: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -86,7 +90,7 @@ class Erasure:
 
     def _candidates(self) -> Iterator[tuple[list[int], int]]:
         target, after, end = self._target, 0, newest_id(self._store.reading)
-        while after < end:
+        while after < end and not self.stop.is_set():
             last = min(after + _WINDOW, end)
             rows = self._store.reading.execute(
                 _CANDIDATES.get(target.by, _NAMING),

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic_core import to_json
 
 from callwarden.audit import checkpoints, ocsf
-from callwarden.audit.archive import Archive, opened
+from callwarden.audit.archive import Archive, Batch, opened
 from callwarden.audit.checkpoints import Checkpoint, Head
 from callwarden.audit.query import BadQuery, Filters
 from callwarden.audit.record import details_of
@@ -21,6 +21,7 @@ from callwarden.store.database import Row, reading
 
 FORMATS = ("jsonl", "csv", "ocsf")
 START, END = "export_start", "export_end"
+_PIECE = 10
 _CSV_COLUMNS = (
     *(
         "time",
@@ -62,10 +63,17 @@ def export(state: Path, filters: Filters, form: str, key: Ed25519PrivateKey) -> 
             return
         if form == "csv":  # The mark makes Excel read UTF-8.
             yield "\ufeff".encode() + _csv([_CSV_COLUMNS]), 0
-        for batch in archive.batches(filters):
+        for batch in _pieces(archive, filters):
             records = archive.records(batch)
             text = _csv(map(_cells, records)) if form == "csv" else lines(records, form)
             yield text, batch.position
+
+
+def _pieces(archive: Archive, filters: Filters) -> Iterator[Batch]:
+    """In the service, calls wait for the interpreter while a piece is made, so each is small."""
+    for batch in archive.batches(filters):
+        for start in range(0, len(batch.rows) or 1, _PIECE):
+            yield batch._replace(rows=batch.rows[start : start + _PIECE])
 
 
 def lines(records: Iterable[dict[str, Any]], form: str = "jsonl") -> bytes:
@@ -83,7 +91,7 @@ def _with_proof(
     """It reads on to the audit's present end, so it holds every erasure that a record in it has met."""
     yield lines([{"kind": START, "checkpoint": start.document}]), 0
     order, heads, number = hashlib.sha256(), dict[tuple[str, str], Row](), 1
-    for batch in archive.batches(filters):
+    for batch in _pieces(archive, filters):
         proven = []
         for row in batch.rows:
             number += 1

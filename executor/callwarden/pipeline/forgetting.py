@@ -17,6 +17,7 @@ from callwarden_policy.errors import Fault
 
 _NOBODY = "{}"
 _WINDOW = 100
+_NEIGHBOURS = 100
 _AFTER = (
     select(tables.calls)
     .where(
@@ -34,6 +35,7 @@ class Forgetting:
         self._store, self._target = store, target
         self._artifacts = artifacts.by_call(store.reading)
         self._whole: set[str] = set()
+        self._littered = range(0)
 
     def batches(self) -> Iterator[list[str]]:
         """The calls that are the target's own or hold its value, and those that it voted on."""
@@ -66,6 +68,9 @@ class Forgetting:
         if self._target.by != "containing" or self._target.is_in([row["caller"].encode()]):
             calls.change(connection, row, caller=_NOBODY)
         calls.forget_results(connection, [row])
+        place = calls.place_of(connection, call_id)
+        around = self._littered or range(place, place)
+        self._littered = range(min(around.start, place - _NEIGHBOURS), max(around.stop, place + _NEIGHBOURS))
         for artifact_id in (made := self._artifacts.get(call_id, [])):
             artifacts.remove(journal, artifact_id)
         return tenant, {
@@ -73,6 +78,15 @@ class Forgetting:
             "cancelled_calls": int(status in calls.OPEN),
             "artifacts": len(made),
         }
+
+    @property
+    def has_litter(self) -> bool:
+        """Whether the pages around the erased calls may still hold copies of them."""
+        return bool(self._littered)
+
+    def sweep_litter(self, journal: Journal) -> None:
+        start, stop = self._littered.start, self._littered.stop
+        self._littered = range(calls.move_to_new_pages(journal.connection, start, stop - 1), stop)
 
     def _holds_target(self, row: Row) -> bool:
         target = self._target

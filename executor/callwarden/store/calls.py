@@ -9,7 +9,19 @@ from datetime import timedelta
 from typing import Any
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import Update, bindparam, delete, func, insert, or_, select, update
+from sqlalchemy import (
+    ColumnClause,
+    Update,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal_column,
+    or_,
+    select,
+    text,
+    update,
+)
 
 from callwarden.store.database import Connection, Row
 from callwarden.store.sealing import Sealer
@@ -58,6 +70,16 @@ _HELD_AFTER = (
     .limit(1)
 )
 _FORGET_APPROVAL = delete(approvals).where(approvals.c.call_id == bindparam("id"))
+_ROWID: ColumnClause[int] = literal_column("rowid")
+_PLACE = select(_ROWID).select_from(calls).where(calls.c.id == bindparam("id"))
+_NEXT_PLACES = (
+    select(_ROWID)
+    .select_from(calls)
+    .where(_ROWID.between(bindparam("first"), bindparam("last")))
+    .order_by(_ROWID)
+    .limit(100)
+)
+_MOVE = text("UPDATE calls SET rowid = (SELECT max(rowid) + 1 FROM calls) WHERE rowid = :place")
 
 
 def by_id(connection: Connection, call_id: str) -> Row | None:
@@ -105,6 +127,21 @@ def forget_results(connection: Connection, rows: list[Row]) -> None:
     for row in rows:
         if change(connection, row, request=None, result=None, expires_at=None):
             connection.execute(_FORGET_APPROVAL, id=row["id"])
+
+
+def place_of(connection: Connection, call_id: str) -> int:
+    return int(connection.execute(_PLACE, id=call_id).fetchall()[0][0])
+
+
+def move_to_new_pages(connection: Connection, first: int, last: int) -> int:
+    """Moves some of the rows at these places to the table's end, and gives the place to go on from.
+
+    Rows grow and shrink, so SQLite shifts them between pages and leaves copies behind. Emptied pages are zeroed.
+    """
+    places = [row[0] for row in connection.execute(_NEXT_PLACES, first=first, last=last).fetchall()]
+    for place in places:
+        connection.execute(_MOVE, place=place)
+    return int(places[-1] if places else last) + 1
 
 
 @functools.cache

@@ -27,6 +27,7 @@ class _DatesAsText(SafeConstructor):
 
 
 _DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+_DatesAsText.add_constructor("tag:yaml.org,2002:value", SafeConstructor.construct_yaml_str)  # A bare =
 
 
 def _reader() -> YAML:

@@ -49,12 +49,13 @@ def check_rules(
     """The checks that evaluate nothing."""
     schema = input_schema(tools.arguments if tools else None)
     options = ("--schema", command.beside("input.json", json.dumps(schema).encode()), "--max-errors", "-1")
-    errors = command.json("check", "--bundle", ".", *options).get("errors", [])
+    errors = command.json("check", ".", *options).get("errors", [])
     fail_on(error for error in errors if not _is_about_arguments(error))
     modules = modules or command.modules()
     own = {name: modules[name] for name in bundle.workspace_modules if not is_test(name)}
     found = tool_rules.examine(own, tools.parameters) if tools else tool_rules.Findings()
     fail_on(error for error in errors if place_of(error["location"]) not in found.idle_places)
+    fail_on(command.json("check", "--bundle", ".").get("errors", ()))  # Only this reads the data files.
     try:
         silent = silent_rules.find(bundle, modules, schema)
     except (YAMLError, ValueError) as error:

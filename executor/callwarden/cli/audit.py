@@ -14,7 +14,7 @@ _COLUMNS = {
     "tenant": 10,
     "subject": 12,
     "call_id": 32,
-    "kind": 12,
+    "kind": 16,
     "tool": 20,
     "status": 16,
     "code": 0,

@@ -1,0 +1,13 @@
+"""What a tool says about how far it has come."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+type _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Progress(BaseModel):
+    done: _Amount
+    total: _Amount | None = None
+    message: Annotated[str, Field(max_length=500)] = ""

@@ -1,0 +1,104 @@
+"""What running tasks write: their steps, their progress and their endings."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from callwarden.audit.committer import Committer, NotRecorded
+from callwarden.audit.journal import Journal
+from callwarden.audit.record import Record
+from callwarden.pipeline.result import Result, end_stored_call
+from callwarden.store import calls
+from callwarden.store.database import Row
+from callwarden.store.tables import now
+from callwarden.tasks import events, rows
+from callwarden.tasks.events import Bell
+from callwarden_policy.errors import Fault
+
+WITHDRAWN = Fault("task_cancelled", "The task was cancelled before the call started, so it did not run.")
+_OUTAGE_SECONDS = 1
+
+
+class Outcome(NamedTuple):
+    """How a step's call ended. `Job.result` has the rest."""
+
+    call_id: str
+    status: str
+
+
+class Book:
+    def __init__(self, committer: Committer, bell: Bell) -> None:
+        self._committer, self._bell = committer, bell
+
+    async def write[T](self, task_id: str, write: Callable[[Journal], T], *, large: bool = False) -> T:
+        """Waits out a time in which nothing can be written."""
+        while True:
+            try:
+                value = await self._committer.commit(write, large=large)
+            except NotRecorded:
+                await asyncio.sleep(_OUTAGE_SECONDS)
+            else:
+                self._bell.ring(task_id)
+                return value
+
+
+def note_step(journal: Journal, task_id: str, name: str, **changes: Any) -> None:
+    """A step that has ended stays as it is. The task waits for approval when all its open steps do."""
+    connection = journal.connection
+    old = connection.one(rows.STEP, id=task_id, name=name)
+    if old and not old["is_open"]:
+        return
+    step: dict[str, Any] = {"is_open": 1, "attempts": 0, "result": None} | dict(old or {}) | changes
+    if old:
+        journal.execute(rows.CHANGE_STEP, **step, id=task_id, step=name)
+    else:
+        journal.execute(rows.ADD_STEP, **step, task_id=task_id, name=name)
+    if still_open := journal.execute(rows.OPEN_STEPS, id=task_id).fetchall():
+        waits = all(each["status"] == "pending_approval" for each in still_open)
+        call_id = step["call_id"] if step["is_open"] and not waits else still_open[0]["call_id"]
+        events.append(journal, task_id, status="pending_approval" if waits else "running", call_id=call_id)
+    if not step["is_open"] and (call := calls.by_id(connection, step["call_id"])):
+        calls.change(connection, call, expires_at=None)  # A later step may need its result, days from now.
+
+
+def withdraw(journal: Journal, call_id: str, hours: float) -> None:
+    call = calls.by_id(journal.connection, call_id)
+    if call and call["status"] in ("pending_approval", "approved"):
+        end_stored_call(journal, call, Result(call_id).end("cancelled", WITHDRAWN), hours, claim=False)
+
+
+def end(journal: Journal, task_id: str, ending: Outcome | Result) -> None:
+    connection = journal.connection
+    task = rows.by_id(connection, task_id)
+    if task is None or task["status"] not in rows.OPEN:
+        return
+    steps = journal.execute(rows.STEPS, id=task_id).fetchall()
+    made = [call for step in steps if (call := calls.by_id(connection, step["call_id"]))]
+    if isinstance(ending, Result):
+        ending.call_id, call_id = task_id, ""
+        result = ending.sealed(journal.sealer) if rows.sealed(connection, task_id, "request") else None
+    else:
+        call_id = ending.call_id
+        result = next(step["result"] for step in steps if step["call_id"] == call_id)
+    claims = ending.status == "ok" or any(call["fingerprint"] for call in made)
+    events.append(journal, task_id, status=ending.status, call_id=call_id)
+    rows.change(connection, task_id, result=result, claims=int(claims))
+    journal.append(about(task, ending.status, calls=[step["call_id"] for step in steps]))
+
+
+def retire(journal: Journal, task_id: str, hours: float) -> None:
+    """From here the task's time runs, and that of its calls' results."""
+    connection, expires_at = journal.connection, now(timedelta(hours=hours))
+    rows.change(connection, task_id, request=None, expires_at=expires_at)
+    for step in journal.execute(rows.STEPS, id=task_id).fetchall():
+        call = calls.by_id(connection, step["call_id"])
+        if call and call["result"] and call["status"] not in (*calls.OPEN, "unknown"):
+            calls.change(connection, call, expires_at=expires_at)
+
+
+def about(task: Row | dict[str, Any], status: str, **details: Any) -> Record:
+    facts = {"task_id": task["id"], "status": status, "tool": task["title"], "run_id": task["run_id"]}
+    return Record(task["tenant"], "task", facts, {"caller": from_json(task["caller"]), **details})

@@ -1,6 +1,7 @@
 """Makes one tool's parameters a schema that stands by itself, and is small enough for a model to read."""
 
 import collections
+import math
 import re
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from callwarden.openapi.schemas import MAX_SIZE, Schemas, fitted, mapped, size
 
 _WORTH_SHARING = 200
 _MAX_INLINED = 4
+_MAX_ALTERNATIVES = 200
 
 
 def bundled(schemas: Schemas, root: Node) -> Node:
@@ -44,6 +46,7 @@ class _Bundle:
         self._schemas, self._root = schemas, root
         self._uses: collections.Counter[str] = collections.Counter()
         self._sizes: dict[str, int] = {}
+        self._counts: dict[str, float] = {}
         self._names: dict[str, str] = {}
         self._unwritten: collections.deque[str] = collections.deque()
         waiting, room = collections.deque(_references(root)), max(MAX_SIZE - size(root), MAX_SIZE // 4)
@@ -67,7 +70,7 @@ class _Bundle:
         if reference := schema.get("$ref"):
             beside = {key: value for key, value in schema.items() if key not in ("$ref", "readOnly")}
             target = self._schemas.named(reference)
-            if reference not in self._sizes or self._is_circular(reference):
+            if reference not in self._sizes or self._alternatives(reference) > _MAX_ALTERNATIVES:
                 schema = {"type": target["type"], **beside} if "type" in target else beside
                 schema |= {"writeOnly": True} if target.get("writeOnly") else {}
             elif self._is_inlined(reference, within):
@@ -85,17 +88,15 @@ class _Bundle:
             return True
         return self._uses[reference] == 1 and len(within) < _MAX_INLINED
 
-    def _is_circular(self, reference: str) -> bool:
-        """Whether it is one of its own alternatives, which no validator could finish checking."""
-        seen, waiting = set[str](), [reference]
-        while waiting:
-            self._schemas.document.spend()
-            found = (
-                set(_references(self._schemas.named(waiting.pop()), nested=False)) & self._sizes.keys() - seen
+    def _alternatives(self, reference: str) -> float:
+        """How many schemas one value may be checked against. It has no end where one is its own alternative."""
+        if reference not in self._counts:
+            self._counts[reference] = math.inf
+            others = _references(self._schemas.named(reference), nested=False)
+            self._counts[reference] = 1 + sum(
+                self._alternatives(each) for each in others if each in self._sizes
             )
-            seen |= found
-            waiting += found
-        return reference in seen
+        return self._counts[reference]
 
     def _name(self, reference: str) -> str:
         if reference not in self._names:

@@ -20,6 +20,7 @@ from callwarden.workspace.yaml_file import YamlFile
 from callwarden_policy.errors import SetupError, did_you_mean, nearest
 
 _SUMMARY, _DESCRIPTION = 200, 500
+_COST_OF_LOADING = 4
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Importer:
         }
         declaration = {key: value for key, value in declaration.items() if value}
         text = yaml_text.written([declaration], 2)
-        document.spend(len(text))
+        document.spend(len(text) * _COST_OF_LOADING)
         host = _host_of_loaded(text)
         if any(
             self.secrets.get(key, {}).get("placement", each.placement) != each.placement

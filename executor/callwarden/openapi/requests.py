@@ -38,9 +38,9 @@ def request_of(
     in_path = _IN_PATH.findall(operation.path.partition("#")[0])
     for (place, key), given in parameters.items():
         name = member(given, "name", str)
-        if place == "path" or (place == "query" and name in in_path and "?" in operation.path):
+        if place == "path" or not name or (place == "query" and name in in_path and "?" in operation.path):
             continue
-        if place not in _PLACES or not name:
+        if place not in _PLACES:
             raise Unsupported(f"its parameter {name[:60]!r} is not in the path, query, a header or a cookie")
         if place == "header" and _IDEMPOTENCY.fullmatch(name) and operation.method not in READING:
             http |= {} if key == "idempotency-key" else {"idempotency_header": name}

@@ -88,6 +88,8 @@ class Schemas:
                 schema = self.opened(self.convert(self.document.target(reference)))
             finally:
                 self._open.remove(reference)
+            if {"$ref": reference} in schema.get("anyOf", ()):  # It inherited its parent's list of children.
+                del schema["anyOf"]
             self._named[reference] = surface(schema) if "$ref" in schema else schema
         return self._named[reference]
 

@@ -105,6 +105,12 @@ def test_multipart_values_stay_in_their_parts(value, name, content):
     assert not {"/", "\\"} & set(file.get_filename())
 
 
+def test_structures_in_a_multipart_body():
+    made = request({"v": {"x": [1]}, "w": ["a", "b"]}, multipart={"j": "{v}", "i": "{v|indexed}", "r": "{w}"})
+    found = [(each["content-disposition"].params["name"], each.get_payload()) for each in parts(made)]
+    assert found == [("j", '{"x":[1]}'), ("i[x][0]", "1"), ("r", "a"), ("r", "b")]
+
+
 @quick
 @given(TEXTS.filter(str.isprintable))
 def test_a_value_in_markup_is_escaped(value):

@@ -94,7 +94,9 @@ def _by_member(kind: str, schema: Node, encodings: Node, arguments: Arguments) -
                 **({"type": media_type} if _MEDIA_TYPE.fullmatch(media_type) else {}),
             }
             continue
-        if kind == "form" and encoding.keys() & {"style", "explode"}:
+        if kind == "multipart" and encoding.get("style") == "deepObject":
+            style = "indexed"
+        elif kind == "form" and encoding.keys() & {"style", "explode"}:
             style = arguments.style_in_form(each, encoding)
         elif kind == "form" and ("json" in media_type or "object" in arguments.kinds(each)):
             style = "json"

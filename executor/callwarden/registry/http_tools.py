@@ -39,6 +39,10 @@ _TEMPLATES = ("url", "query", "headers", "cookies", "files", *sorted(_BODIES))
 _STYLES = (*SEPARATORS, "json", "slashes", "spread", "indexed")
 
 
+def _whole_values(form: _Form) -> list[tuple[str, str | None]]:
+    return list(placeholders(list(filter(alone, form.values())))) if isinstance(form, dict) else []
+
+
 class _Content(Strict):
     text: str | None = None
     base64: str | None = None
@@ -151,11 +155,14 @@ class Http(_Content):
 
     def _check_styles(self) -> None:
         used = self._placeholders
-        members = [*self.query.values(), *(self.form.values() if isinstance(self.form, dict) else ())]
-        pairs = list(placeholders(list(filter(alone, members))))
+        pairs = _whole_values(self.query) + _whole_values(self.form)
         places = {
             "slashes": ("in the url's path", list(placeholders(split_url(self.url)[1]))),
-            **dict.fromkeys(("spread", "indexed"), ("for a whole value under query or form", pairs)),
+            "spread": ("for a whole value under query or form", pairs),
+            "indexed": (
+                "for a whole value under query, form or multipart",
+                pairs + _whole_values(self.multipart),
+            ),
         }
         for name, style in used:
             if style and style not in _STYLES:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from callwarden_policy.errors import Fault, Invalid
-from callwarden_sandbox.http.templates import Spread, as_text, unfit
+from callwarden_sandbox.http.templates import Indexed, Spread, as_text, unfit
 
 _BREAKS_A_QUOTED_NAME = re.compile(r'["\\\x00-\x1f\x7f]')
 
@@ -36,6 +36,9 @@ def urlencoded(members: Any, declared: Collection[str]) -> str:
 
 def fields(members: Any) -> Iterator[Part]:
     for name, value in _object(members).items():
+        if isinstance(value, Indexed):
+            yield from (Part(key, text.encode()) for key, text in _pairs(name, value))
+            continue
         for item in value if isinstance(value, list) else [value]:
             if item is not None:
                 yield Part(name, as_text(item).encode(), "application/json" * isinstance(item, dict | list))

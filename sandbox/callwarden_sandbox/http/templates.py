@@ -18,6 +18,10 @@ class Spread(dict[str, Any]):
     """An object whose members are parameters in their own right."""
 
 
+class Indexed(dict[str, Any]):
+    """A list or object that is sent as `name[0]` or `name[key]`, even in a multipart body."""
+
+
 def placeholders(template: Any) -> Iterator[tuple[str, str | None]]:
     """Each one's argument and style."""
     if isinstance(template, str):
@@ -45,7 +49,8 @@ def filled(template: Any, arguments: dict[str, Any]) -> Any:
     if style == "spread":
         return Spread(value) if isinstance(value, dict) else value
     if style == "indexed":
-        return {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else value
+        value = {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else value
+        return Indexed(value) if isinstance(value, dict) else value
     return text_from(template, arguments) if style else value
 
 

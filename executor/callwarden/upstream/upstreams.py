@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from callwarden.audit.committer import Committer
+from callwarden.audit.committer import Committer, NotRecorded
 from callwarden.audit.record import Record
 from callwarden.outside import hindsight
 from callwarden.outside.egress import Egress
@@ -68,6 +68,8 @@ class Upstreams:
                     return await self._attempts(call, action, conversation)
             except TimeoutError:
                 raise exceeded("time_limit", call.limits) from None
+            except NotRecorded:
+                raise
             except CallError as error:
                 raise _explained(error, call, conversation) from None
             finally:
@@ -169,5 +171,7 @@ def _explained(error: CallError, call: Call, conversation: Conversation) -> Call
         in_doubt = isinstance(error, Stopped) or error.code not in ANSWERS
     else:
         in_doubt = error.code not in ANSWERS
-    kind = Stopped if wrote and in_doubt else Failed if isinstance(error, Stopped) else type(error)
+    if isinstance(error, Stopped) == (wrote and in_doubt):
+        return error
+    kind = Stopped if wrote and in_doubt else Failed
     return kind(*error.faults, retryable=error.retryable, retry_after=error.retry_after)

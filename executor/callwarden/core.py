@@ -10,6 +10,7 @@ from callwarden.notices.outbox import Outbox
 from callwarden.pipeline.pipeline import Pipeline
 from callwarden.search.finder import Finder
 from callwarden.store.store import Store
+from callwarden.tasks.tasks import Tasks
 from callwarden.workspace.layout import Workspace
 from callwarden.workspace.settings import Settings
 from callwarden_policy.opa.engine import Policy
@@ -28,6 +29,7 @@ class Core:
     pipeline: Pipeline
     desk: Desk
     outbox: Outbox
+    tasks: Tasks
 
     @property
     def finder(self) -> Finder:

@@ -45,6 +45,8 @@ from callwarden.pipeline.runner import Runner
 from callwarden.registry.reloader import Reloader
 from callwarden.search.finder import Finder
 from callwarden.store.store import Store
+from callwarden.tasks import single
+from callwarden.tasks.tasks import Tasks
 from callwarden.telemetry.tracing import stopwatches
 from callwarden.upkeep import Upkeep
 from callwarden.upstream.upstreams import Upstreams
@@ -121,9 +123,24 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         authenticator = Authenticator(store.reading, committer, settings.oidc)
         desk = Desk(store, committer, policy, reloader, metrics)
         outbox = Outbox(notifier, reloader, committer)
-        core = Core(workspace, folder, opa, store, committer, policy, authenticator, pipeline, desk, outbox)
         resumer = Resumer(store, authenticator, pipeline, desk)
         stack.push_async_callback(resumer.stop, 0)
+        background = Tasks(store, committer, authenticator, pipeline, resumer, outbox)
+        background.kinds[single.KIND] = single.run
+        stack.push_async_callback(background.foreman.stop, 0)
+        core = Core(
+            workspace,
+            folder,
+            opa,
+            store,
+            committer,
+            policy,
+            authenticator,
+            pipeline,
+            desk,
+            outbox,
+            background,
+        )
         upkeep = Upkeep(core, resumer)
         await upkeep.tend()
 
@@ -150,6 +167,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             reloader.watch,
             Shadow(core).watch,
             tend,
+            background.foreman.watch,
             functools.partial(tell_approvers, core),
         ]
         tasks = [asyncio.create_task(_forever(work)) for work in chores]
@@ -163,6 +181,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
                 grpc.stop(settings.shutdown_seconds),
                 mcp.stop(settings.shutdown_seconds),
                 resumer.stop(settings.shutdown_seconds),
+                background.foreman.stop(settings.shutdown_seconds),
             )
             while pipeline.admission.running:  # Cancelled calls are still recording their endings.
                 await asyncio.sleep(0.01)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
@@ -15,6 +16,7 @@ from callwarden.pipeline.admission import Overloaded
 from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.pipeline import Pipeline
+from callwarden.pipeline.progress import Progress
 from callwarden.store import calls
 from callwarden.store.database import Row
 from callwarden.store.store import Store
@@ -30,6 +32,7 @@ class Resumer:
         self._store, self._authenticator, self._pipeline, self._desk = store, authenticator, pipeline, desk
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._stopping = asyncio.Event()
+        self.on_progress: Callable[[Call, Progress], None] | None = None
         desk.on_approved = self.resume_approved
 
     def resume_approved(self) -> None:
@@ -38,6 +41,10 @@ class Resumer:
             if row["id"] not in self._tasks and row["expires_at"] > now():
                 task = self._tasks[row["id"]] = asyncio.create_task(self._resume(row))
                 task.add_done_callback(functools.partial(self._tasks.pop, row["id"]))
+
+    def cancel(self, call_id: str) -> None:
+        if (task := self._tasks.get(call_id)) and not task.cancelling():
+            task.cancel()
 
     async def stop(self, grace_seconds: float) -> None:
         self._stopping.set()
@@ -61,6 +68,7 @@ class Resumer:
             _CALLER.validate_python(stored["caller"]), request, self._pipeline.reloader.catalogue, row
         )
         call.sent = call.arguments = call.validated = stored["arguments"]
+        call.on_progress = self.on_progress
         with contextlib.suppress(Overloaded, CallError):
             try:
                 call.caller = self._authenticator.resolve(call.caller)

@@ -18,6 +18,7 @@ from callwarden.pipeline.forgetting import Forgetting
 from callwarden.store.database import Row
 from callwarden.store.store import Store
 from callwarden.store.tables import api_keys, audit
+from callwarden.tasks import forgetting as tasks
 
 _WINDOW = 20_000
 _BATCH = 250
@@ -64,11 +65,15 @@ class Erasure:
     def _steps(self, progress: Callable[[int], None]) -> Iterator[Callable[[], None]]:
         # Stored calls go first, since ending one writes a record.
         forgetting = Forgetting(self._store, self._target)
+        for found in filter(None, tasks.batches(self._store, self._target)):
+            if self.stop.is_set():
+                return
+            yield partial(self._forget, tasks.forget, found)
         for found in forgetting.batches():
             if self.stop.is_set():
                 return
             if found:
-                yield partial(self._forget, forgetting, found)
+                yield partial(self._forget, forgetting.forget, found)
         while forgetting.has_litter and not self._dry_run:
             yield partial(forgetting.sweep_litter, self._journal)
         for ids, position in self._candidates():
@@ -78,10 +83,10 @@ class Erasure:
         if self._target.tenant is not None:
             yield self._finish
 
-    def _forget(self, forgetting: Forgetting, call_ids: list[str]) -> None:
+    def _forget(self, forget: Callable[[Journal, str], tuple[str, dict[str, int]]], ids: list[str]) -> None:
         tenants: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for call_id in call_ids:
-            tenant, done = forgetting.forget(self._journal, call_id)
+        for each in ids:
+            tenant, done = forget(self._journal, each)
             tenants[tenant].update(done)
         for tenant, done in tenants.items():
             self.counts.update(done := +done)

@@ -14,6 +14,7 @@ from callwarden.cli import (
     keys,
     mcp,
     operating,
+    tasks,
     upstream,
 )
 from callwarden_policy.errors import SetupError
@@ -39,6 +40,7 @@ class _Commands(click.Group):
         approvals.approvals,
         importing.importing,
         keys.keys,
+        tasks.tasks,
         audit.audit,
         mcp.mcp,
         upstream.upstream,

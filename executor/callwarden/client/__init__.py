@@ -17,6 +17,8 @@ from callwarden.client.results import Result as Result
 from callwarden.client.results import RunUsage as RunUsage
 from callwarden.client.results import ToolInfo as ToolInfo
 from callwarden.client.sync_client import Client as Client
+from callwarden.client.tasks import Progress as Progress
+from callwarden.client.tasks import Task as Task
 from callwarden.client.turns import Definitions as Definitions
 from callwarden.client.turns import ExportNote as ExportNote
 from callwarden.client.turns import Turn as Turn

@@ -16,11 +16,12 @@ from callwarden.client.exchanges import (
     UsageOptions,
 )
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
+from callwarden.client.tasks import AsyncTaskMethods
 from callwarden.client.turns import Definitions, Format, Turn
 from callwarden.v1 import tools_pb2 as pb
 
 
-class AsyncClient(AsyncAuditMethods):
+class AsyncClient(AsyncAuditMethods, AsyncTaskMethods):
     """`Client` for asyncio. Make it inside the event loop. Cancelling a call stops its tool."""
 
     _grpc = grpc.aio

@@ -13,6 +13,7 @@ from callwarden.addresses import DEFAULT_GRPC, is_loopback
 from callwarden.client.exchanges import Exchanges, Rpc
 from callwarden.v1.approvals_pb2_grpc import ApprovalServiceStub
 from callwarden.v1.audit_pb2_grpc import AuditServiceStub
+from callwarden.v1.tasks_pb2_grpc import TaskServiceStub
 from callwarden.v1.tools_pb2_grpc import ToolServiceStub
 
 
@@ -61,7 +62,7 @@ class Connection:
                 address, grpc.ssl_channel_credentials(*contents), options
             )
         self._methods = vars(ToolServiceStub(self._channel)) | vars(ApprovalServiceStub(self._channel))
-        self._methods |= vars(AuditServiceStub(self._channel))
+        self._methods |= vars(AuditServiceStub(self._channel)) | vars(TaskServiceStub(self._channel))
 
     def for_user(self, end_user: str) -> Self:
         """A client on the same connection that acts for this end user. The key must be one that may delegate."""

@@ -78,11 +78,14 @@ class Exchanges(NamedTuple):
     def call(
         self, name: str, arguments: Arguments, timeout: float | None, options: CallOptions
     ) -> Exchange[Result]:
+        request = self.call_request(name, arguments, options)
+        return Result.of((yield from self._retried("Call", request, timeout)).result)
+
+    def call_request(self, name: str, arguments: Arguments, options: CallOptions) -> pb.CallRequest:
         given: dict[str, Any] = _fields(options) | {
             "request_id": secrets.token_hex(16)
         }  # It makes a resend safe.
-        request = pb.CallRequest(tool=name, arguments_json=_text(arguments), end_user=self.end_user, **given)
-        return Result.of((yield from self._retried("Call", request, timeout)).result)
+        return pb.CallRequest(tool=name, arguments_json=_text(arguments), end_user=self.end_user, **given)
 
     def check(self, name: str, arguments: Arguments, run_id: str, timeout: float | None) -> Exchange[Result]:
         request = pb.CheckRequest(

@@ -18,6 +18,7 @@ from callwarden.pipeline.admission import Overloaded
 from callwarden.pipeline.artifacts import NoSuchArtifact
 from callwarden.pipeline.origin import NO_ORIGIN, Origin
 from callwarden.pipeline.release import Stopping
+from callwarden.tasks.reading import NoSuchTask
 from callwarden_policy.opa.client import PolicyError
 
 type Context = grpc.aio.ServicerContext[Any, Any]
@@ -28,6 +29,7 @@ _STATUSES: dict[type[Exception], grpc.StatusCode] = {
     messages.Malformed: grpc.StatusCode.INVALID_ARGUMENT,
     Overloaded: grpc.StatusCode.RESOURCE_EXHAUSTED,
     NoSuchArtifact: grpc.StatusCode.NOT_FOUND,
+    NoSuchTask: grpc.StatusCode.NOT_FOUND,
     IssuerUnavailable: grpc.StatusCode.UNAVAILABLE,
     PolicyError: grpc.StatusCode.UNAVAILABLE,
     Stopping: grpc.StatusCode.UNAVAILABLE,

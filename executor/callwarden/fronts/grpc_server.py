@@ -10,6 +10,7 @@ from callwarden.core import Core
 from callwarden.fronts.grpc_approvals import Approvals
 from callwarden.fronts.grpc_audit import Audit
 from callwarden.fronts.grpc_door import Door
+from callwarden.fronts.grpc_tasks import TaskServicer
 from callwarden.fronts.grpc_tools import Tools
 from callwarden.fronts.mcp.front import McpFront
 from callwarden.fronts.mcp.relay import Relays
@@ -20,6 +21,8 @@ from callwarden.v1 import (
     audit_pb2_grpc,
     mcp_pb2,
     mcp_pb2_grpc,
+    tasks_pb2,
+    tasks_pb2_grpc,
     tools_pb2,
     tools_pb2_grpc,
 )
@@ -28,7 +31,7 @@ from callwarden_policy.errors import SetupError
 
 _SERVICES = [
     service.full_name
-    for module in (tools_pb2, mcp_pb2, approvals_pb2, audit_pb2)
+    for module in (tools_pb2, mcp_pb2, approvals_pb2, audit_pb2, tasks_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
 _OPTIONS = (
@@ -49,6 +52,7 @@ class GrpcServer:
         approvals_pb2_grpc.add_ApprovalServiceServicer_to_server(Approvals(door, core.desk), self._server)
         audit_pb2_grpc.add_AuditServiceServicer_to_server(Audit(door, core), self._server)
         mcp_pb2_grpc.add_McpServiceServicer_to_server(Relays(mcp), self._server)
+        tasks_pb2_grpc.add_TaskServiceServicer_to_server(TaskServicer(door, core), self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
             (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), self._server

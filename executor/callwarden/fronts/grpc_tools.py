@@ -9,7 +9,9 @@ from callwarden.core import Core
 from callwarden.fronts import messages
 from callwarden.fronts.grpc_door import Context, Door, origin_of
 from callwarden.fronts.grpc_turns import Turns
+from callwarden.identity.caller import Caller
 from callwarden.pipeline.call import Request
+from callwarden.pipeline.pipeline import Pipeline
 from callwarden.providers.subsets import own_names
 from callwarden.v1 import tools_pb2 as pb
 from callwarden.v1.tools_pb2_grpc import ToolServiceServicer
@@ -19,6 +21,18 @@ _NAMES = ("tool", "idempotency_key", "run_id", "tool_call_id", "request_id")
 _REPORTED = ("run_id", "iterations", "tokens", "input_tokens", "output_tokens", "cost", "model", "outcome")
 
 
+async def request_of(
+    request: pb.CallRequest, context: Context, pipeline: Pipeline, caller: Caller
+) -> Request:
+    names = {name: getattr(request, name) for name in _NAMES}
+    messages.check_names(**names)
+    budget = messages.budget(request.max_output_bytes)
+    origin = origin_of(request, context)
+    asked = Request(arguments=request.arguments_json, max_output_bytes=budget, origin=origin, **names)
+    asked.only = await own_names(pipeline, caller, messages.only(request))
+    return asked
+
+
 class Tools(Turns, ToolServiceServicer):
     def __init__(self, door: Door, core: Core) -> None:
         super().__init__(door, core)
@@ -26,12 +40,7 @@ class Tools(Turns, ToolServiceServicer):
 
     async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResponse:
         async with self._door.enter(context, request.end_user) as caller:
-            names = {name: getattr(request, name) for name in _NAMES}
-            messages.check_names(**names)
-            budget = messages.budget(request.max_output_bytes)
-            origin = origin_of(request, context)
-            asked = Request(arguments=request.arguments_json, max_output_bytes=budget, origin=origin, **names)
-            asked.only = await own_names(self._pipeline, caller, messages.only(request))
+            asked = await request_of(request, context, self._pipeline, caller)
             result = await self._pipeline.call(caller, asked)
             return pb.CallResponse(result=messages.result(result, request.tool_call_id))
 

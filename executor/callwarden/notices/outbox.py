@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from callwarden.audit.committer import Committer, NotRecorded
@@ -12,6 +12,7 @@ from callwarden.audit.record import Record
 from callwarden.notices.notice import Notice
 from callwarden.notices.notifier import Delivery, Notifier
 from callwarden.registry.reloader import Reloader
+from callwarden_policy.egress.grant import Bound
 from callwarden_policy.errors import CallError
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,12 @@ class Outbox:
         self._places: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
 
     async def send(
-        self, name: str, notice: Notice, facts: dict[str, Any], is_wanted: Callable[[], bool] = lambda: True
+        self,
+        name: str,
+        notice: Notice,
+        facts: dict[str, Any],
+        is_wanted: Callable[[], bool] = lambda: True,
+        bounds: Sequence[Bound] = (),
     ) -> bool:
         """Whether it arrived. It is tried again for some minutes, so a receiver may get it twice."""
         attempts: list[dict[str, Any]] = []
@@ -36,7 +42,7 @@ class Outbox:
                 channel = self._reloader.catalogue.settings.channels.get(name)
                 if not (channel and is_wanted()):
                     break
-                delivery = Delivery(channel, notice)
+                delivery = Delivery(channel, notice, bounds)
                 try:
                     await self._notifier.deliver(delivery)
                     failure = None

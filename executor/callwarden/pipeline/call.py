@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from callwarden.approvals.state import Vote
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.origin import NO_ORIGIN, Origin
+from callwarden.pipeline.progress import Progress
 from callwarden.pipeline.result import Result
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.tool import Tool
@@ -55,6 +57,9 @@ class Request:
 
 class Call:
     """Each stage fills in its part. What a refusal cut short stays None."""
+
+    on_progress: "Callable[[Call, Progress], None] | None" = None
+    """Told what the tool reports. It must neither wait nor raise."""
 
     def __init__(
         self, caller: Caller, request: Request, catalogue: Catalogue, held: Row | None = None

@@ -37,6 +37,14 @@ class Gate:
                 if (overtaken := await self._decide_and_commit(call)) is not Overtaken.BY_NEW_USAGE:
                     return overtaken
 
+    async def charge(self, call: Call) -> None:
+        """Counts an allowed dry run as made, where the service does the tool's work itself. Raises Denied."""
+        assert call.decision
+        allowance = _allowance(call, call.decision)
+        self.throttle.enter(_owners(call), allowance.budgets)
+        self.throttle.leave(_owners(call))
+        await self._ledger.charge(call, allowance)
+
     def leave(self, call: Call) -> None:
         if owners := self._inside.pop(call.id, None):
             self.throttle.leave(owners)
@@ -47,9 +55,7 @@ class Gate:
             call.id, repairs=call.repairs, stdout=call.result.stdout, stderr=call.result.stderr
         )
         decision = await self._authority.decide(call)
-        allowance = Allowance(
-            account_of(call), call.catalogue.settings, decision.obligations, call.tool.declaration.labels
-        )
+        allowance = _allowance(call, decision)
         held = decision.effect == "require_approval"
         approval = await self._approval_for(call, decision) if held and not call.request.dry_run else None
         if held:
@@ -64,8 +70,7 @@ class Gate:
 
         call.watch.enter("commit_start")
         if call.id not in self._inside:
-            tenant = call.caller.tenant
-            owners = {"caller": call.caller.scope, "tenant": (tenant,), "tool": (tenant, call.tool.name)}
+            owners = _owners(call)
             self.throttle.enter(owners, allowance.budgets)
             self._inside[call.id] = owners
         overtaken = await self._ledger.start(call, allowance, approval)
@@ -87,3 +92,13 @@ class Gate:
             has_secrets=call.tool.parameters.has_secrets,
             votes=votes,
         )
+
+
+def _allowance(call: Call, decision: Decision) -> Allowance:
+    labels = call.tool.declaration.labels
+    return Allowance(account_of(call), call.catalogue.settings, decision.obligations, labels)
+
+
+def _owners(call: Call) -> Owners:
+    tenant = call.caller.tenant
+    return {"caller": call.caller.scope, "tenant": (tenant,), "tool": (tenant, call.tool.name)}

@@ -10,6 +10,7 @@ from callwarden.outside.egress import Egress
 from callwarden.outside.hindsight import ONLY_ROUTE
 from callwarden.pipeline.artifacts import Artifact
 from callwarden.pipeline.call import Call
+from callwarden.pipeline.progress import Progress
 from callwarden.pipeline.queries import Queries, ToolQuery
 from callwarden_policy.egress.grant import refuse
 from callwarden_policy.egress.hosts import PORTS, Destination, bracketed
@@ -58,6 +59,10 @@ class Host:
                     return await self._fetch(_Fetch.model_validate(request), body)
                 case "lookup":
                     return to_json(self._why_not(_Lookup.model_validate(request)))
+                case "progress":
+                    if self._call.on_progress:
+                        self._call.on_progress(self._call, Progress.model_validate(request))
+                    return b"null"
                 case _:
                     return self._save(_File.model_validate(request), body)
         except Denied as denial:

@@ -85,6 +85,15 @@ class Ledger:
     ) -> Denied | None:
         return allowance.refusal(connection or self._store.reading, self._mark(call, allowance))
 
+    async def charge(self, call: Call, allowance: Allowance) -> None:
+        def write(journal: Journal) -> Denied | None:
+            if not (refusal := self.refusal(call, allowance, journal.connection)):
+                allowance.charge(journal.connection, self._mark(call, allowance))
+            return refusal
+
+        if refusal := await self._committer.commit(write):
+            raise refusal
+
     async def start(self, call: Call, allowance: Allowance, approval: Approval | None) -> Overtaken | None:
         """Starts the call, or with `approval` holds it. Raises Denied if a budget is used up."""
         record = records.opening(

@@ -32,9 +32,7 @@ log = logging.getLogger(__name__)
 
 _START_SECONDS = 2
 _CANCELLED = Fault("cancelled", "The caller cancelled the call, or its deadline passed.")
-_CONFLICT = Fault(
-    "idempotency_conflict", "This idempotency key was used for a different call. Use a new key."
-)
+CONFLICT = Fault("idempotency_conflict", "This idempotency key was used for a different call. Use a new key.")
 _INTERNAL = Fault(
     "internal_error", "The service failed. Tell the operator, who will find the call id in the log."
 )
@@ -153,7 +151,7 @@ class Pipeline:
     async def _repeats_earlier_call(self, call: Call) -> bool:
         while earlier := self.ledger.earlier(call):
             if earlier["fingerprint"] != self.ledger.fingerprint(call):
-                raise Invalid(_CONFLICT)
+                raise Invalid(CONFLICT)
             if not call.request.dry_run:
                 # An approved call may be queueing for the very place that this one holds.
                 earlier = await self.release.settled(earlier, _START_SECONDS, ("approved",))

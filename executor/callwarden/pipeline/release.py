@@ -78,13 +78,13 @@ class Release:
     async def result(self, caller: Caller, row: Row) -> Result:
         result = Result.of(self.store.sealer, row)
         if row["status"] in ("ok", "failed", "unknown"):  # The others hold nothing that the tool gave.
-            await self._check(caller, row)
+            await self.check(caller, row)
         return result
 
     async def artifact(self, caller: Caller, artifact_id: str) -> Stored:
         try:
             stored = Stored(self.store, artifact_id)
-            await self._check(caller, self._own(caller, stored.call_id))
+            await self.check(caller, self._own(caller, stored.call_id))
         except (Denied, Invalid):
             raise NoSuchArtifact from None
         return stored
@@ -95,7 +95,7 @@ class Release:
             raise Invalid(_NO_SUCH_CALL)
         return row
 
-    async def _check(self, caller: Caller, row: Row) -> None:
+    async def check(self, caller: Caller, row: Row) -> None:
         """Policy is asked as if the caller had used nothing, since handing out a result uses nothing."""
         asking = Call(caller, Request(row["tool"], run_id=row["run_id"] or ""), self.reloader.catalogue)
         try:

@@ -14,6 +14,7 @@ from callwarden.fronts.mcp.settings import Mcp
 from callwarden.notices.settings import Channel
 from callwarden.outside.settings import NamedSecret, Network
 from callwarden.search.settings import Search
+from callwarden.tasks.settings import TaskLimits
 from callwarden.workspace.values import Name as Name
 from callwarden.workspace.values import Secret as Secret
 from callwarden.workspace.yaml_file import Strict
@@ -153,6 +154,7 @@ class Settings(Strict):
     result_hours: _Hours = 24
     artifact_hours: _Hours = 24
     mcp: Mcp = Mcp()
+    tasks: TaskLimits = TaskLimits()
     console: Console = Console()
 
     # These are read once, at start.

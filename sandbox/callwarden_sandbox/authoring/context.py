@@ -1,9 +1,13 @@
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 AskHost = Callable[[dict[str, Any], bytes], Any]
+
+_REPORTS_A_SECOND, _BURST = 20, 50
+_MESSAGE_CHARACTERS = 500
 
 
 class Context:
@@ -19,6 +23,18 @@ class Context:
         self.roles: list[str] = call["roles"]
         self.attributes: dict[str, Any] = call["attributes"]
         self._ask_host = ask_host
+        self._reports_are_due = 0.0
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Says how far the call has come. It is cheap in any loop: of very quick reports, some are left out."""
+        done, total = float(done), None if total is None else float(total)
+        if not all(0 <= amount < float("inf") for amount in (done, total or 0)):
+            raise ValueError("ctx.progress takes finite numbers that are not negative")
+        now = time.monotonic()
+        if done == total or self._reports_are_due - now < _BURST / _REPORTS_A_SECOND:
+            self._reports_are_due = max(self._reports_are_due, now) + 1 / _REPORTS_A_SECOND
+            text = str(message)[:_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+            self._ask_host({"ask": "progress", "done": done, "total": total, "message": text}, b"")
 
     def query(
         self, sql: str, parameters: Mapping[str, Any] | None = None, *, source: str | None = None

@@ -55,9 +55,7 @@ async def _may_see_all(core: Core, request: Request) -> bool:
     if "authorization" not in headers:
         return False
     try:
-        return (
-            "operator"
-            in (await core.authenticator.authenticate(headers["authorization"], "", lambda: peer)).roles
-        )
+        caller = await core.authenticator.authenticate(headers["authorization"], "", lambda: peer)
     except REFUSALS:
         return False
+    return caller.is_operator

@@ -200,6 +200,7 @@ def answer(body, kind="application/json", status=200):
         (answer(b'\xef\xbb\xbf{"a":1}'), None, b'{"a":1}'),
         (answer(b'["cut \\ud83d"]'), None, b'["cut ?"]'),
         (answer(b'["\xe9"]', 'Application/JSON; charset="ISO-8859-1"'), None, '["é"]'.encode()),
+        (answer(b'{\n  "a": 0.12345678901234567890\n}'), None, b'{"a":0.12345678901234567890}'),
         (answer(b"NaN"), None, b'"NaN"'),
         (answer(b"<html>"), None, b'"<html>"'),
         (answer(b'{"a":1}', "text/plain"), "a", b"1"),

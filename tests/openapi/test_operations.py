@@ -187,7 +187,7 @@ def test_filters():
         ("/a", "post", body({"$ref": "other.yaml#/a"}), "outside the document"),
         ("/a", "post", body(ref("Missing")), "not in the document"),
         ("/a", "post", {"requestBody": {"$ref": "#/paths/~1a/post/requestBody"}}, "in a circle"),
-        ("/a", "post", body(OBJECT, "application/xml"), "structure in application/xml"),
+        ("/a", "post", body({"properties": {"a": {}}}, "application/xml"), "structure in application/xml"),
         ("/a", "get", body(OBJECT), "GET that needs a body"),
         ("/a", "get", {"deprecated": True}, "--deprecated"),
         ("/a", "trace", {}, "TRACE"),
@@ -240,6 +240,11 @@ def test_security_schemes_become_secrets(scheme, placement):
     )
     entry = {"env": "SHOP_API_MY_AUTH", "hosts": ["shop.test:443"], "tenants": ["YOUR_TENANT"], **placement}
     assert yaml.safe_load(files.secret_lines(importer.secrets)) == {"secrets": {"shop_api_my_auth": entry}}
+
+
+def test_a_required_authorization_header_becomes_a_secret():
+    tool = tool_of({"parameters": [parameter("authorization", "header", required=True)]})
+    assert (tool["secrets"], "parameters" in tool) == (["shop_api_authorization"], False)
 
 
 @quick

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from callwarden.openapi.document import Document, Node, Operation, Unsupported, member
 from callwarden.openapi.names import snake
-from callwarden.openapi.requests import literal
+from callwarden.openapi.requests import literal, parameters_of
 from callwarden_policy.egress.rules import Rule
 from callwarden_sandbox.http.placing import split_url
 
+_AUTHORIZATION = ("header", "authorization")
 _BASE = re.compile(r"https?://[^/?#@{}*\s]+(/[^?#{}]*)?")
 
 
@@ -74,7 +75,16 @@ def schemes_of(document: Document, operation: Operation, preferred: str | None) 
         is_password = any("basic_user" in scheme.placement for scheme in schemes)
         return all(scheme.name != preferred for scheme in schemes), not schemes, is_password
 
-    return list({scheme.fills: scheme for scheme in min(met, key=rank, default=[])}.values())
+    chosen = (*_implied(document, operation), *min(met, key=rank, default=[]))
+    return list({scheme.fills: scheme for scheme in chosen}.values())
+
+
+def _implied(document: Document, operation: Operation) -> list[Scheme]:
+    """Some documents ask for the credential as a parameter, which a model must not be asked for."""
+    given = parameters_of(document, operation).get(_AUTHORIZATION, {})
+    return [Scheme("authorization", {"header": "Authorization"}, _AUTHORIZATION)] * (
+        given.get("required") is True
+    )
 
 
 def secret_name(api: str, scheme: Scheme) -> str:
@@ -88,9 +98,7 @@ def _scheme(document: Document, name: str) -> Scheme:
     kind, place, key = (member(given, each, str) for each in ("type", "in", "name"))
     kind = member(given, "scheme", str).lower() if kind == "http" else kind
     if kind in ("bearer", "oauth2", "openIdConnect", "basic"):
-        return Scheme(
-            name, {"basic_user": "YOUR_USER"} if kind == "basic" else {}, ("header", "authorization")
-        )
+        return Scheme(name, {"basic_user": "YOUR_USER"} if kind == "basic" else {}, _AUTHORIZATION)
     if (
         kind == "apiKey"
         and place in ("header", "query", "cookie")

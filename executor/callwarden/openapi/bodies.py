@@ -42,9 +42,9 @@ def body_of(given: Node, arguments: Arguments) -> Node:
         and media_type != "application/json"
     ):
         stated = {"headers": {"Content-Type": media_type}}
+    if kind in ("text", "base64") and (schema.get("properties") or (kind == "text" and "items" in schema)):
+        raise Unsupported(f"its body is a structure in {media_type:.60}. Write that tool with `text`")
     if kind == "text":
-        if arguments.kinds(schema) & {"object", "array"}:
-            raise Unsupported(f"its body is a structure in {media_type:.60}. Write that tool with `text`")
         return stated | {kind: arguments.add("body", "body", described({"type": "string"}, about), required)}
     if kind == "base64":
         return stated | {

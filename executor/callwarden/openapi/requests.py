@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from callwarden.openapi.arguments import Arguments
 from callwarden.openapi.bodies import body_of
-from callwarden.openapi.document import Node, Operation, Unsupported, member
+from callwarden.openapi.document import Document, Node, Operation, Unsupported, member
 from callwarden.openapi.keywords import described
 from callwarden.registry.http_tools import SET_BY_THE_PROXY
 from callwarden_policy.egress.grant import READING
@@ -23,16 +23,22 @@ def literal(text: str) -> str:
     return quote(text, "/?:@!$&'()+,;=%[]")
 
 
-def request_of(
-    operation: Operation, base: str, arguments: Arguments, secret: Collection[tuple[str, str]]
-) -> Node:
-    """`secret` has the place and lower-case name of each parameter that a credential fills."""
-    document = arguments.schemas.document
+def parameters_of(document: Document, operation: Operation) -> dict[tuple[str, str], Node]:
+    """By place and name. The operation's own replace those of its path."""
     listed = (*member(operation.item, "parameters", list), *member(operation.node, "parameters", list))
     parameters = {}
     for each in map(document.resolved, listed):
         place, name = member(each, "in", str), member(each, "name", str)
         parameters[place, name.lower() if place == "header" else name] = each
+    return parameters
+
+
+def request_of(
+    operation: Operation, base: str, arguments: Arguments, secret: Collection[tuple[str, str]]
+) -> Node:
+    """`secret` has the place and lower-case name of each parameter that a credential fills."""
+    document = arguments.schemas.document
+    parameters = parameters_of(document, operation)
     http: Node = {} if operation.method == "GET" else {"method": operation.method}
     http["url"] = base + _path(operation.path, parameters, arguments)
     in_path = _IN_PATH.findall(operation.path.partition("#")[0])

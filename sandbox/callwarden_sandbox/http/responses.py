@@ -102,9 +102,10 @@ def output_of(response: Response, select: str | None) -> bytes:
 
 def _whole(response: Response) -> bytes:
     if response.media_type.endswith(("/json", "+json")):
-        with contextlib.suppress(ValueError):
-            from_json(response.body, allow_inf_nan=False)
-            return response.body
+        if b"\n" not in response.body[:100].strip():  # Indentation would only use up a model's tokens.
+            with contextlib.suppress(ValueError):
+                from_json(response.body, allow_inf_nan=False)
+                return response.body
         with contextlib.suppress(ValueError, RecursionError):
             return selected(response.text, "@")
     return encode(response.text)

@@ -6,10 +6,11 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
+from typing import Any, cast
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -18,9 +19,10 @@ from callwarden_policy.errors import SetupError
 
 _IDLE_SECONDS = 75
 """Longer than clients and proxies keep a connection, so that none is closed under a request."""
+_MAX_HELLO_BYTES = 32 << 10
 
 
-def has_client_certificate(request: Request) -> bool:
+def has_client_certificate(request: HTTPConnection) -> bool:
     """The port asks for one when `tls.client_ca` is set, but probes and scrapers may come without."""
     return bool(request.state.has_client_certificate)
 
@@ -31,6 +33,13 @@ class _Connection(HttpToolsProtocol):
         self.app_state = self.app_state | {
             "has_client_certificate": bool(transport.get_extra_info("peercert"))
         }
+
+
+def _websocket(**parts: Any) -> asyncio.Protocol:
+    """Few services ever see one, so the library is loaded with the first."""
+    from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+    return WebSocketsSansIOProtocol(**parts)
 
 
 class _Server(uvicorn.Server):
@@ -54,7 +63,9 @@ async def serving_http(
         ssl_cert_reqs=ssl.CERT_OPTIONAL if client_ca else ssl.CERT_NONE,
         http=_Connection,
         timeout_keep_alive=_IDLE_SECONDS,
-        ws="none",
+        ws=cast(Any, _websocket),
+        ws_max_size=_MAX_HELLO_BYTES,
+        ws_per_message_deflate=False,
         lifespan="off",
         log_config=None,
         access_log=False,

@@ -11,3 +11,7 @@ class Progress(BaseModel):
     done: _Amount
     total: _Amount | None = None
     message: Annotated[str, Field(max_length=500)] = ""
+
+    def __str__(self) -> str:
+        total = "" if self.total is None else f"/{self.total:.15g}"
+        return f"{self.done:.15g}{total} {self.message}".strip()

@@ -1,10 +1,14 @@
 """Tells a task's owner how it stands. What a tool wrote goes out only if Release would hand out its call."""
 
+import asyncio
+import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 
 from callwarden.identity.caller import Caller
+from callwarden.pipeline.admission import Overloaded
 from callwarden.pipeline.release import MAX_WAIT_SECONDS, Release, Stopping
 from callwarden.pipeline.result import Result
 from callwarden.store import calls
@@ -17,6 +21,7 @@ from callwarden_policy.errors import Denied
 
 type CallerNow = Callable[[], Awaitable[Caller]]
 
+MAX_WAITS = 500
 _POLL_SECONDS = 1.0
 """For tasks that another process runs."""
 
@@ -44,6 +49,7 @@ class Reading:
     store: Store
     release: Release
     bell: Bell
+    _waits: Counter[str] = field(default_factory=Counter)
 
     def own(self, caller: Caller, task_id: str) -> Row:
         row = rows.by_id(self.store.reading, task_id)
@@ -58,7 +64,7 @@ class Reading:
     async def wait(self, caller_now: CallerNow, task_id: str, seconds: float) -> View:
         """The credential is checked again after the wait, in case it was revoked meanwhile."""
         caller, end = await caller_now(), time.monotonic() + min(seconds, MAX_WAIT_SECONDS)
-        with self.bell.listening(task_id) as listener:
+        with self._listening(caller, task_id) as listener:
             while self.own(caller, task_id)["status"] in rows.OPEN and (left := end - time.monotonic()) > 0:
                 self._check_serving()
                 await heard(listener, min(left, _POLL_SECONDS))
@@ -66,7 +72,7 @@ class Reading:
 
     async def watch(self, caller_now: CallerNow, task_id: str, after: int) -> AsyncIterator[View]:
         """The events that are kept with a number above `after`, and in any case the last."""
-        with self.bell.listening(task_id) as listener:
+        with self._listening(await caller_now(), task_id) as listener:
             while True:
                 caller = await caller_now()
                 row = self.own(caller, task_id)
@@ -119,6 +125,19 @@ class Reading:
     async def _check(self, caller: Caller, call_id: str) -> None:
         if call := calls.by_id(self.store.reading, call_id):
             await self.release.check(caller, call)
+
+    @contextlib.contextmanager
+    def _listening(self, caller: Caller, task_id: str) -> Iterator[asyncio.Event]:
+        if self._waits[caller.scope] >= MAX_WAITS:
+            raise Overloaded(f"You already wait for tasks {MAX_WAITS} times. End some of those waits.")
+        self._waits[caller.scope] += 1
+        try:
+            with self.bell.listening(task_id) as listener:
+                yield listener
+        finally:
+            self._waits[caller.scope] -= 1
+            if not self._waits[caller.scope]:
+                del self._waits[caller.scope]
 
     def _check_serving(self) -> None:
         if self.release.stopping:

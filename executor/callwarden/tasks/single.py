@@ -16,36 +16,53 @@ _KEPT = ("arguments", "idempotency_key", "tool_call_id", "max_output_bytes")
 
 
 async def submit(tasks: Tasks, caller: Caller, request: Request, notify: str = "") -> tuple[str, Result]:
-    """The task's id, with a Result that has only `replayed` and `repairs`; or no id, and the refusal."""
+    """The task's id, with a Result that has only `replayed`; or no id, and the refusal."""
     pipeline = tasks.pipeline
     trial = Call(caller, dataclasses.replace(request, dry_run=True), pipeline.reloader.catalogue)
     result = await pipeline.run(trial)
     is_refused = not result.replayed and result.status not in ("ok", "pending_approval")
-    if is_refused and (trial.sent is None or result.status == "invalid"):
-        return "", result
-    payload = {name: getattr(trial.request, name) for name in _KEPT} | {
-        "tool": trial.tool.name,
+    if not is_refused or (trial.sent is not None and result.status != "invalid"):
+        submission = _submission(tasks, trial, notify)
+        submission.refusal = Denied(*result.faults) if is_refused else None
+        try:
+            task_id, is_repeat = await tasks.submit(caller, submission)
+            return task_id, Result("", replayed=is_repeat or result.replayed)
+        except CallError as error:
+            result = result if error is submission.refusal else Result(trial.id).end_with(error)
+    await tasks.note_refusal(caller, result, request.run_id)
+    return "", result
+
+
+async def adopt(tasks: Tasks, call: Call) -> str:
+    """The id of a task that waits for a call that is held or running; empty if the caller may have no more."""
+    submission = _submission(tasks, call, "")
+    submission.request_id, submission.merges = call.result.call_id, False
+    submission.payload["follows"] = call.result.call_id
+    try:
+        return (await tasks.submit(call.caller, submission))[0]
+    except CallError:
+        return ""
+
+
+def _submission(tasks: Tasks, call: Call, notify: str) -> Submission:
+    request = call.request
+    payload = {name: getattr(request, name) for name in _KEPT} | {
+        "tool": call.tool.name,
         "origin": request.origin.given,
-        "follows": result.call_id if result.replayed else "",
+        "follows": call.result.call_id if call.result.replayed else "",
     }
-    submission = Submission(
+    return Submission(
         KIND,
-        trial.tool.name,
+        call.tool.name,
         payload,
-        pipeline.ledger.fingerprint(trial),
+        tasks.pipeline.ledger.fingerprint(call),
         request.idempotency_key,
         request.request_id,
         request.run_id,
         request.tool_call_id,
         notify,
-        merges=trial.has_side_effects and not trial.tool.declaration.repeatable,
-        refusal=Denied(*result.faults) if is_refused else None,
+        merges=call.has_side_effects and not call.tool.declaration.repeatable,
     )
-    try:
-        task_id, is_repeat = await tasks.submit(caller, submission)
-    except CallError as error:
-        return "", result if error is submission.refusal else Result(trial.id).end_with(error)
-    return task_id, Result("", replayed=is_repeat or result.replayed, repairs=trial.repairs)
 
 
 async def run(job: Job) -> Outcome:

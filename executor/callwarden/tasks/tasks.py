@@ -1,5 +1,6 @@
 """Takes tasks in, and takes their cancellations."""
 
+import contextlib
 import secrets
 import time
 from dataclasses import dataclass
@@ -8,13 +9,15 @@ from typing import Any
 from pydantic_core import to_json
 
 from callwarden.approvals.resumer import Resumer
-from callwarden.audit.committer import Committer
+from callwarden.audit.committer import Committer, NotRecorded
 from callwarden.audit.journal import Journal
+from callwarden.audit.record import Record
 from callwarden.durable.engine import Engine
 from callwarden.identity.authenticator import Authenticator
 from callwarden.identity.caller import Caller
 from callwarden.notices.outbox import Outbox
 from callwarden.pipeline.pipeline import CONFLICT, Pipeline
+from callwarden.pipeline.result import Result
 from callwarden.store.database import Row
 from callwarden.store.store import Store
 from callwarden.store.tables import now
@@ -111,6 +114,13 @@ class Tasks:
         if found and found["fingerprint"] != asked.fingerprint:
             raise Invalid(CONFLICT)
         return (found or new)["id"], bool(found)
+
+    async def note_refusal(self, caller: Caller, refusal: Result, run_id: str) -> None:
+        facts = {"call_id": refusal.call_id, "status": refusal.status, "code": refusal.faults[0].code}
+        with contextlib.suppress(NotRecorded):
+            await self._committer.record(
+                Record(caller.tenant, "task", facts | {"run_id": run_id}, {"caller": caller.facts})
+            )
 
     async def cancel(self, caller: Caller, task_id: str) -> None:
         """Returns once the wish is on disk. A task that has ended stays as it is."""

@@ -6,14 +6,15 @@ from typing import Any
 
 from callwarden.fronts.messages import Malformed, budget, check_names
 from callwarden.identity.caller import Caller
-from callwarden.pipeline.call import Request
+from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.origin import NO_ORIGIN, Origin
+from callwarden.pipeline.progress import Progress
 from callwarden_policy.errors import did_you_mean, nearest
 
 META_PREFIX = "callwarden/"
 _OF_REQUEST = ("idempotency_key", "run_id", "tool_call_id")
 _OF_ORIGIN = tuple(field.name for field in fields(Origin))
-_OPTIONS = frozenset({"end_user", "max_output_bytes", *_OF_REQUEST, *_OF_ORIGIN})
+_OPTIONS = frozenset({"end_user", "max_output_bytes", "notify", *_OF_REQUEST, *_OF_ORIGIN})
 
 
 @dataclass
@@ -28,6 +29,11 @@ class Asking:
     """None unless it came by HTTP."""
     arguments: str = ""
     """Those of a tools/call, as they were written."""
+    progress: Progress | None = None
+    """The tool's latest report."""
+
+    def take_progress(self, _: Call, progress: Progress) -> None:
+        self.progress = progress
 
     def output_bytes(self, default: int) -> int:
         given = self.options.get("max_output_bytes", "0")

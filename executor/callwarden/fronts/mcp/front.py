@@ -18,14 +18,16 @@ _PING_SECONDS, _PROGRESS_SECONDS = 15, 1
 _CANCELLED = "The request was cancelled. A tool with side effects may have acted already."
 
 
-async def signs_of_life(task: asyncio.Task[Reply], message: Any) -> AsyncIterator[bytes]:
+async def signs_of_life(task: asyncio.Task[Reply], message: Any, asking: Asking) -> AsyncIterator[bytes]:
     """Until the task is done: progress if the client asked for it, which holds off its timeout, or else b""."""
     token = progress_token(message)
     pause = _PING_SECONDS if token is None else _PROGRESS_SECONDS
     for seconds in itertools.count(pause, pause):
         if (await asyncio.wait([task], timeout=pause))[0]:
             return
-        told = {"progressToken": token, "progress": seconds, "message": f"Running for {seconds} s."}
+        # The number must rise with each notification, which a tool's own need not.
+        words = str(asking.progress or f"Running for {seconds} s.")
+        told = {"progressToken": token, "progress": seconds, "message": words}
         yield b"" if token is None else notification("progress", told)
 
 

@@ -18,16 +18,18 @@ from pydantic_core import from_json, to_json
 from callwarden.core import Core
 from callwarden.fronts import messages
 from callwarden.fronts.grpc_door import Door
-from callwarden.fronts.mcp import builtins, resources, results
+from callwarden.fronts.mcp import builtins, resources, results, tasks
 from callwarden.fronts.mcp.asking import Asking
 from callwarden.fronts.mcp.definitions import definition
 from callwarden.pipeline.admission import Overloaded
 from callwarden.pipeline.artifacts import NoSuchArtifact
+from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.result import Result
 from callwarden.providers.names import original
 from callwarden.registry.listing import Listing
 from callwarden.registry.tool import Tool
 from callwarden.search import pair
+from callwarden.tasks import single
 from callwarden_policy.errors import Fault
 
 type _Context = ServerRequestContext[Asking]
@@ -47,6 +49,7 @@ class Handlers:
     def __init__(self, core: Core, door: Door) -> None:
         self._core, self._door, self._pipeline = core, door, core.pipeline
         self._mirrors: weakref.WeakKeyDictionary[Listing, bool] = weakref.WeakKeyDictionary()
+        self._tasks = tasks.Extension(core, self._rendered)
 
     def server(self) -> Server[Any]:
         server: Server[Any] = Server(
@@ -63,6 +66,7 @@ class Handlers:
         server.add_request_handler("resources/list", paged, self._list_resources)
         server.add_request_handler("resources/templates/list", paged, self._list_templates)
         server.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read_resource)
+        self._tasks.add_to(server)
         return server
 
     async def _list_tools(self, context: _Context, params: types.PaginatedRequestParams) -> _Json:
@@ -108,10 +112,29 @@ class Handlers:
             )
         else:
             try:
-                result = await self._pipeline.call(asking.caller, request)
+                task_id, result = await self._call(context, request, tool)
+                if task_id:
+                    return await self._tasks.created(context, task_id)
             except Overloaded as error:
                 self._door.rejected(error)
                 result = Result("").end("failed", Fault("overloaded", str(error)), retryable=True)
+        return await self._rendered(context, result, tool)
+
+    async def _call(self, context: _Context, request: Request, tool: Tool | None) -> tuple[str, Result]:
+        """The id of the task that the call has become, or else its result."""
+        asking, takes_tasks = context.lifespan_context, tasks.is_declared(context)
+        if channel := asking.options.get("notify", ""):
+            tasks.require(context)
+        if takes_tasks and (channel or self._tasks.is_long(tool)):
+            return await single.submit(self._core.tasks, asking.caller, request, channel)
+        call = Call(asking.caller, request, self._pipeline.reloader.catalogue)
+        call.on_progress = asking.take_progress
+        result = await self._pipeline.run(call)
+        is_to_follow = takes_tasks and result.status in results.WAITING
+        return await single.adopt(self._core.tasks, call) if is_to_follow else "", result
+
+    async def _rendered(self, context: _Context, result: Result, tool: Tool | None) -> _Json:
+        asking, release = context.lifespan_context, self._pipeline.release
         if result.status in results.WAITING:
             taken = await self._usable(asking, builtins.GET_RESULT)
             result = results.with_advice(

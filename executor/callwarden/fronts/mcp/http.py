@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
-from grpc import StatusCode
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -12,6 +11,7 @@ from starlette.routing import BaseRoute, Route
 
 from callwarden.addresses import is_loopback
 from callwarden.fronts.grpc_door import REFUSALS
+from callwarden.fronts.http_door import NO_CERTIFICATE, STATUSES
 from callwarden.fronts.http_front import has_client_certificate
 from callwarden.fronts.mcp import wire
 from callwarden.fronts.mcp.asking import Asking, checked
@@ -22,12 +22,6 @@ from callwarden.fronts.mcp.wire import Reply
 from callwarden.fronts.messages import Malformed
 
 _JSON, _EVENTS, _SESSION, _OPTION = "application/json", "text/event-stream", "mcp-session-id", "callwarden-"
-_STATUSES = {
-    StatusCode.INVALID_ARGUMENT: 400,
-    StatusCode.UNAUTHENTICATED: 401,
-    StatusCode.PERMISSION_DENIED: 403,
-    StatusCode.RESOURCE_EXHAUSTED: 429,
-}
 
 
 def mcp_routes(front: McpFront, host: str) -> list[BaseRoute]:
@@ -57,14 +51,14 @@ class _Endpoint:
         elif "resource" in request.path_params:
             response = JSONResponse(site.metadata(headers))
         elif site.settings.tls and site.settings.tls.client_ca and not has_client_certificate(request):
-            response = _refusal(403, "This service takes only clients with a certificate.")
+            response = _refusal(403, NO_CERTIFICATE)
         else:
             try:
                 response = await self._admit(request)
             except ClientDisconnect:
                 response = Response(status_code=400)
             except REFUSALS as error:
-                response = _refusal(_STATUSES.get(self._front.door.rejected(error), 503), str(error))
+                response = _refusal(STATUSES.get(self._front.door.rejected(error), 503), str(error))
                 if response.status_code == 401:
                     response.headers["www-authenticate"] = site.challenge(headers)
         response.raw_headers.append((b"cache-control", b"no-store"))
@@ -97,7 +91,9 @@ class _Endpoint:
             if cancelled := self._cancellable.get((session, wire.cancelled_by(message))):
                 cancelled.cancel()
             return Response(status_code=202)
-        response = await self._exchange(request, message, self._front.start(message, text, asking), session)
+        response = await self._exchange(
+            request, message, self._front.start(message, text, asking), session, asking
+        )
         if (
             response.status_code == 200
             and isinstance(message, dict)
@@ -127,7 +123,7 @@ class _Endpoint:
         return Asking(authorization, caller, options, tools == "search", version, headers)
 
     async def _exchange(
-        self, request: Request, message: Any, task: asyncio.Task[Reply], session: str
+        self, request: Request, message: Any, task: asyncio.Task[Reply], session: str, asking: Asking
     ) -> Response:
         """JSON if the answer comes soon. Otherwise events, whose pings keep proxies from cutting the call off."""
         request_id = wire.id_in(message)
@@ -145,7 +141,7 @@ class _Endpoint:
                 yield _event(sign)
             yield _event(reply_of(task, message).body)
 
-        async for first in (signs := signs_of_life(task, message)):
+        async for first in (signs := signs_of_life(task, message, asking)):
             if _EVENTS in request.headers.get("accept", ""):
                 return StreamingResponse(events(first), 200, {"x-accel-buffering": "no"}, _EVENTS)
         return Response(*reply_of(task, message), media_type=_JSON)

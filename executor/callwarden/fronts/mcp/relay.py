@@ -31,7 +31,7 @@ class Relays(McpServiceServicer):
             asking = Asking(credential_of(context), caller, options, request.search, request.protocol_version)
             task = self._front.start(message, text, asking)
         context.add_done_callback(lambda _: task.cancel())  # type: ignore[arg-type]
-        async for sign in signs_of_life(task, message):
+        async for sign in signs_of_life(task, message, asking):
             if sign:
                 yield pb.RelayResponse(notification=sign)
         body = reply_of(task, message).body

@@ -14,5 +14,7 @@ class Mcp(Strict):
     """Other sites whose pages may call it."""
     authorization_servers: tuple[str, ...] | None = None
     """The issuers that clients are sent to for a token; without it, all of `oidc`."""
+    task_tools: tuple[str, ...] = ()
+    """Tools that run as tasks for clients that can take one, with * for any text."""
     max_output_bytes: Annotated[int, Field(ge=1000, le=3_000_000)] = 100_000
     """An output goes straight to a model, so this is lower than over gRPC."""

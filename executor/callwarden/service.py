@@ -20,11 +20,13 @@ from callwarden.budgets.breaker import Breaker
 from callwarden.console.routes import console_routes
 from callwarden.core import Core
 from callwarden.data.locations import Locator
+from callwarden.fronts.downloads import download_routes
 from callwarden.fronts.grpc_server import GrpcServer
 from callwarden.fronts.http_front import serving_http
 from callwarden.fronts.mcp.front import McpFront
 from callwarden.fronts.mcp.http import mcp_routes
 from callwarden.fronts.status import status_routes
+from callwarden.fronts.task_socket import socket_routes
 from callwarden.identity.authenticator import Authenticator
 from callwarden.jails import proven_sandbox
 from callwarden.metrics import Metrics
@@ -147,6 +149,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         mcp = McpFront(core)
         routes = mcp_routes(mcp, http_host) + status_routes(core, upkeep.health)
         routes += console_routes(core, http_host)
+        routes += download_routes(core, http_host) + socket_routes(core, http_host)
         http_port = await stack.enter_async_context(
             serving_http(routes, http_host, http_port, settings.tls, workspace.root)
         )

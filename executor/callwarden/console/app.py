@@ -14,7 +14,7 @@ from callwarden.audit.query import BadQuery
 from callwarden.audit.reader import MayNotRead
 from callwarden.budgets.switches import disabled_tools
 from callwarden.console import guards
-from callwarden.console.pages import approvals, audit, overview, policy, signing_in, tools
+from callwarden.console.pages import approvals, audit, downloads, overview, policy, signing_in, tools
 from callwarden.console.parts import Parts, Refusal
 from callwarden.console.rendering import STATIC
 from callwarden.console.routes import ROOT
@@ -45,7 +45,11 @@ def application(core: Core, on_loopback: bool) -> ASGIApp:
     pages = [
         Page("", _home),
         Page("static/{name}", _static, public=True),
-        *(page for each in (signing_in, overview, approvals, audit, tools, policy) for page in each.PAGES),
+        *(
+            page
+            for each in (signing_in, overview, approvals, audit, tools, policy, downloads)
+            for page in each.PAGES
+        ),
         Page("{rest:path}", _missing, public=True),
     ]
     return Router(

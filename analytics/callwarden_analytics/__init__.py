@@ -1,0 +1,1 @@
+"""The built-in BI tools and their semantic layer."""

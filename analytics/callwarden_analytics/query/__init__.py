@@ -1,0 +1,1 @@
+"""The tools that describe a model and query it."""

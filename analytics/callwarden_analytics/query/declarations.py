@@ -1,0 +1,3 @@
+from callwarden_analytics.tooling.spec import Spec
+
+TOOLS: list[Spec] = []

@@ -1,0 +1,1 @@
+"""Semantic models, and the SQL that answers questions about them."""

@@ -1,0 +1,94 @@
+"""The rows behind one query: the joins that it needs, and the conditions on them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from callwarden_analytics.periods import Period
+from callwarden_analytics.semantic import graph
+from callwarden_analytics.semantic.model import Field, Join, Model
+from callwarden_analytics.semantic.source import Source
+from callwarden_analytics.semantic.times import Clock, is_temporal
+from callwarden_policy.errors import Denied, Failed, Fault
+
+_COMPARISONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
+
+type Clause = tuple[str, str]
+"""SQL, and the dataset that it reads."""
+
+
+class Selection:
+    def __init__(self, model: Model, source: Source, prefix: str = "p") -> None:
+        self.model, self.source, self._prefix = model, source, prefix
+        self.parameters: dict[str, Any] = {}
+
+    def bind(self, value: Any) -> str:
+        name = f"{self._prefix}_{len(self.parameters)}"
+        self.parameters[name] = value
+        return f":{name}"
+
+    def clock(self, name: str) -> Clock:
+        field = self.model.fields[name]
+        self.require_unmasked((field.dataset, column) for column in field.columns)
+        return Clock(self.model, field, self.source.type_of(name))
+
+    def within(self, name: str, period: Period) -> Clause:
+        return self.clock(name).within(period, self.bind), self.model.fields[name].dataset
+
+    def condition(self, given: Mapping[str, Any]) -> Clause:
+        field = self.model.fields[given["dimension"]]
+        return self._test(field, given.get("op", "in"), given.get("values", ())), field.dataset
+
+    def _test(self, field: Field, op: str, values: Sequence[Any]) -> str:
+        if op in ("is_null", "not_null"):
+            return f"{field.sql} IS {'NOT ' if op == 'not_null' else ''}NULL"
+        if op == "contains":
+            return f"strpos(lower(CAST({field.sql} AS VARCHAR)), lower({self.bind(str(values[0]))})) > 0"
+        operands = [self._operand(field, value) for value in values]
+        if self.source.type_of(field.name).startswith("ENUM"):  # It would fail on a label that it lacks.
+            field = replace(field, sql=f"CAST({field.sql} AS VARCHAR)")
+        if op in _COMPARISONS:
+            return f"{field.sql} {_COMPARISONS[op]} {operands[0]}"
+        # To a person, a row without a region is not in the east.
+        listed = f"IN ({', '.join(operands)})"
+        return f"{field.sql} {listed}" if op == "in" else f"({field.sql} NOT {listed} OR {field.sql} IS NULL)"
+
+    def _operand(self, field: Field, value: Any) -> str:
+        kind = self.source.type_of(field.name)
+        if is_temporal(kind):
+            return Clock(self.model, field, kind).bound(datetime.fromisoformat(value), self.bind)
+        return self.bind(value)
+
+    def joined(self, start: str, datasets: Iterable[str]) -> str:
+        """Outer joins, so that a row without a match stays in every total."""
+        sql = self.model.datasets[start].aliased
+        for join in graph.tree(self.model.joins, start, datasets):
+            self.require_sound(join)
+            on = " AND ".join(f"{a} = {b}" for a, b in zip(join.child_keys, join.parent_keys, strict=True))
+            sql += f" LEFT JOIN {self.model.datasets[join.parent].aliased} ON {on}"
+        return sql
+
+    def require_sound(self, join: Join) -> None:
+        """A model only claims that a key is unique. If it is not, the join would count rows twice."""
+        self.require_unmasked(join.columns)
+        keys = ", ".join(join.parent_keys)
+        present = " AND ".join(f"{key} IS NOT NULL" for key in join.parent_keys)
+        repeated = f"FROM {self.model.datasets[join.parent].aliased} WHERE {present} GROUP BY {keys}"
+        sql = f"SELECT 1 AS sound WHERE NOT EXISTS (SELECT 1 {repeated} HAVING COUNT(*) > 1)"
+        if not self.source.table(sql, keep="rows")["rows"]:
+            message = (
+                f"The relationship {join.name} needs one row of {join.parent} for each key, but some keys repeat, "
+                "so rows would count twice. Tell the model's author."
+            )
+            raise Failed(Fault("key_not_unique", message))
+
+    def require_unmasked(self, columns: Iterable[tuple[str, str]]) -> None:
+        if any(self.source.is_masked(*each) for each in columns):
+            message = "This needs a column that is masked for you. describe_model lists what you may use."
+            raise Denied(Fault("masked_column", message))
+
+
+def where(clauses: Iterable[Clause]) -> str:
+    tests = " AND ".join(sql for sql, _ in clauses)
+    return f" WHERE {tests}" if tests else ""

@@ -1,0 +1,1 @@
+"""How an analytics tool is declared, found and run."""

@@ -1,0 +1,1 @@
+"""Loads the models in models/, and runs the analytics tools on them."""

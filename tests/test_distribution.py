@@ -26,7 +26,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, pytestconfig)
     [wheel] = (tmp_path / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         packages = {name.partition("/")[0] for name in archive.namelist() if "dist-info" not in name}
-    assert packages == {"callwarden", "callwarden_policy", "callwarden_sandbox"}
+    assert packages == {"callwarden", "callwarden_analytics", "callwarden_policy", "callwarden_sandbox"}
     run("uv", "venv", "--python", sys.executable, "venv")
     pins = [
         line.removesuffix("\\")

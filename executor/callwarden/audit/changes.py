@@ -22,7 +22,7 @@ def record_changes(journal: Journal, catalogue: Catalogue) -> None:
     tools: dict[str, dict[str, str]] = {SERVICE_TENANT: {}}
     for tool in catalogue.tools.values():
         for tenant in (SERVICE_TENANT, *_named_tenants(tool)):
-            tools.setdefault(tenant, {})[tool.name] = tool.version
+            tools.setdefault(tenant, {})[tool.name] = tool.seen_by(tenant).version
     earlier = _exchange(journal, "tools", tools)
     for tenant in sorted(earlier.keys() | tools.keys()):
         if difference := _difference(earlier.get(tenant, {}), tools.get(tenant, {})):

@@ -13,8 +13,8 @@ from callwarden.workspace.layout import SETTINGS_FILE
 from callwarden.workspace.yaml_file import YamlFile
 
 MANY_TOOLS = 50
-_PLACED = re.compile(r"(tools/.+?|callwarden\.yaml):(?:(\d+):)? (.*)", re.S)
-_PROBLEM_START = re.compile(r"\n(?=tools/.+?:\d+: )")
+_PLACED = re.compile(r"((?:tools|models)/.+?|callwarden\.yaml):(?:(\d+):)? (.*)", re.S)
+_PROBLEM_START = re.compile(r"\n(?=(?:tools|models)/.+?:\d+: )")
 
 
 def findings(catalogue: Catalogue, folder: ToolFolder) -> list[Finding]:

@@ -61,7 +61,8 @@ class Authority:
         asked, known = call.request.tool, call.catalogue.tools
         if tool := known.get(original(asked, known) if call.request.published else asked):
             [access] = await self._access(call.caller, call.catalogue, [tool])
-            call.found, call.hidden_because = tool, [reason.fault() for reason in access.hidden]
+            call.found = tool.seen_by(call.caller.tenant)
+            call.hidden_because = [reason.fault() for reason in access.hidden]
             if not access.hidden:
                 if tool.name in disabled:
                     raise Denied(_DISABLED)
@@ -112,7 +113,8 @@ class Authority:
         )
 
     async def _access(self, caller: Caller, catalogue: Catalogue, tools: Sequence[Tool]) -> list[Access]:
-        answers = await self._policy.access((caller.key, caller.facts), [tool.keyed for tool in tools])
+        keyed = [tool.seen_by(caller.tenant).keyed for tool in tools]
+        answers = await self._policy.access((caller.key, caller.facts), keyed)
         if any(tool.describes_sources for tool in tools) and not await self.free_form(caller, catalogue):
             return [
                 _NO_SOURCE if tool.describes_sources else each

@@ -37,13 +37,13 @@ class ToolQuery(BaseModel):
 
 class Queries:
     def __init__(self, sandbox: Sandbox, locator: Locator, authority: Authority) -> None:
-        self._readers, self._authority = Readers(sandbox, locator), authority
+        self._readers, self.authority = Readers(sandbox, locator), authority
 
     async def prepare(self, call: Call, action: SqlAction) -> None:
         if action.do == "query":
             sql = action.query or call.arguments["sql"]
             try:
-                call.touched = await self._reader(call, action.source).touched(sql)
+                call.touched = await self.reader(call, action.source).touched(sql)
             except Invalid as error:
                 raise await self._blamed(call, action, error) from None
 
@@ -64,7 +64,7 @@ class Queries:
         for name, source in call.tool.sources.items():
             if not source.is_postgres:
                 with contextlib.suppress(CallError):  # The tool hears of it if it makes a query.
-                    await self._reader(call, name).locate()
+                    await self.reader(call, name).locate()
 
     async def for_tool(self, call: Call, query: ToolQuery) -> bytes:
         """Tool code computes on what it gets, so it gets every row or an error."""
@@ -99,7 +99,7 @@ class Queries:
         """A query that policy has not judged, or that reads more since the tables changed, is judged now."""
         try:
             if allowed:
-                return await self._reader(call, source).query(sql, values, allowed, rows)
+                return await self.reader(call, source).query(sql, values, allowed, rows)
             return await self._judged_query(call, source, sql, values, rows)
         except Failed as error:
             if error.code != "source_changed":
@@ -111,8 +111,8 @@ class Queries:
     ) -> Table:
         noted = _note(call, sql)
         try:
-            touched = noted["query"] = await self._reader(call, source).touched(sql)
-            reader = self._reader(call, source, await self._authority.allow_reading(call, touched))
+            touched = noted["query"] = await self.reader(call, source).touched(sql)
+            reader = self.reader(call, source, await self.authority.allow_reading(call, touched))
             table = await reader.query(sql, values, touched, rows)
         except CallError as error:
             noted["code"] = error.code
@@ -132,12 +132,12 @@ class Queries:
     async def _censored(self, call: Call, source: str, sql: str, error: Invalid) -> Invalid:
         arguments = _HARMLESS_QUERY if call.tool.is_free_form else call.arguments
         allows = functools.partial(self._any_allows, call, [call.tool], arguments)
-        return await Disclosure(self._reader(call, source), allows).censored(error, sql)
+        return await Disclosure(self.reader(call, source), allows).censored(error, sql)
 
     async def _describe(self, call: Call, action: SqlAction) -> bytes:
         """Shows what the caller could read through its free-form tools, so policy is asked as for those."""
         doors: dict[str, list[Tool]] = {}
-        for tool, _ in await self._authority.free_form(call.caller, call.catalogue):
+        for tool, _ in await self.authority.free_form(call.caller, call.catalogue):
             assert isinstance(tool.action, SqlAction)
             doors.setdefault(tool.action.source, []).append(tool)
         source = _chosen(call.arguments.get("source"), list(doors))
@@ -151,7 +151,7 @@ class Queries:
         if not open_doors:  # An empty list would hide the reason, and look like an empty source.
             raise denials[0]
         allows = functools.partial(self._any_allows, call, open_doors, _HARMLESS_QUERY)
-        disclosure = Disclosure(self._reader(call, source, *obligations), allows)
+        disclosure = Disclosure(self.reader(call, source, *obligations), allows)
         if action.do == "list_tables":
             return to_json(await disclosure.list_tables())
         return to_json(await disclosure.describe_table(call.arguments["table"]))
@@ -171,9 +171,9 @@ class Queries:
         """Raises Denied if policy would deny such a call. One that needs approval counts as possible."""
         supposed = Call(call.caller, call.request, call.catalogue)
         supposed.found, supposed.arguments, supposed.touched = tool, arguments, touched
-        return (await self._authority.decide(supposed)).obligations
+        return (await self.authority.decide(supposed)).obligations
 
-    def _reader(self, call: Call, name: str, *more: Obligations) -> Reader:
+    def reader(self, call: Call, name: str, *more: Obligations) -> Reader:
         source = call.catalogue.settings.sources[name]
         if source.tenants and call.caller.tenant not in source.tenants:  # Whatever an outside policy says.
             raise Denied(Fault("wrong_tenant", "The tool reads a source of another tenant."))

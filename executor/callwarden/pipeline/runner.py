@@ -5,6 +5,8 @@ import hashlib
 
 from pydantic_core import to_json
 
+from callwarden.bi.action import AnalyticsAction
+from callwarden.bi.analyst import Analyst
 from callwarden.data.reader import Table
 from callwarden.notices import tool as notifications
 from callwarden.notices.notifier import Notifier
@@ -30,6 +32,7 @@ class Runner:
     ) -> None:
         self._notifier, self.upstreams = notifier, upstreams
         self._sandbox, self._queries, self._egress = sandbox, queries, egress
+        self.analyst = Analyst(sandbox, queries, lambda call: Host(call, queries, egress))
 
     async def apply_rules(self, call: Call, step: Step) -> None:
         """Validators may rewrite the arguments here. What they give must pass the schema as well."""
@@ -49,6 +52,8 @@ class Runner:
             notifications.prepare(call)
         if isinstance(call.tool.action, McpAction):
             self.upstreams.check_not_held(call, call.tool.action)
+        if isinstance(call.tool.action, AnalyticsAction):
+            await self.analyst.prepare(call, call.tool.action)
         if isinstance(call.tool.action, SqlAction):
             await self._queries.prepare(call, call.tool.action)
 
@@ -62,6 +67,8 @@ class Runner:
                 return await self._http(call, action)
             case McpAction():
                 return await self.upstreams.run(call, action, Host(call, self._queries, self._egress))
+            case AnalyticsAction():
+                return await self.analyst.run(call, action)
             case NotifyAction():
                 return await notifications.run(call, self._notifier)
 

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from callwarden.bi.folder import ModelFolder, read_models
 from callwarden.notices import definition as notifications
 from callwarden.outside import secrets
 from callwarden.registry import sql_tools
@@ -31,6 +32,7 @@ class Catalogue:
     problems: tuple[str, ...] = ()
     complete: bool = True
     """False when a broken file has no earlier state, so that its tools' parameters are not known."""
+    models: ModelFolder = field(default_factory=ModelFolder)
 
 
 async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier: Catalogue) -> Catalogue:
@@ -59,11 +61,16 @@ async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier:
 
     loaded = dict(zip(folder.tool_files, await asyncio.gather(*map(read, folder.tool_files)), strict=True))
     problems += (line for name in loaded for line in loader.unreviewed.get(name, ()))
-    return await asyncio.to_thread(_assembled, loaded, settings, earlier, problems)
+    models = await asyncio.to_thread(read_models, loader.root, settings, earlier.models)
+    return await asyncio.to_thread(_assembled, loaded, models, settings, earlier, problems + models.problems)
 
 
 def _assembled(
-    loaded: dict[str, _File | None], settings: Settings, earlier: Catalogue, problems: list[str]
+    loaded: dict[str, _File | None],
+    models: ModelFolder,
+    settings: Settings,
+    earlier: Catalogue,
+    problems: list[str],
 ) -> Catalogue:
     files: dict[str, _File] = {}
     taken: dict[str, Definition] = {}
@@ -94,12 +101,15 @@ def _assembled(
     built_in = sql_tools.companions(tuple(sorted(roles))) if roles else []
     for definition in built_in + notifications.definitions(settings.channels):
         tools.setdefault(definition.declaration.name, Tool(definition, settings))
+    for tool in models.tools:
+        tools.setdefault(tool.name, tool)
     return Catalogue(
         settings,
         dict(sorted(tools.items())),
         files,
         tuple(sorted(set(problems))),
         files.keys() == loaded.keys(),
+        models,
     )
 
 

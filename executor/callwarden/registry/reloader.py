@@ -163,6 +163,7 @@ class Reloader:
         for path in (
             self._workspace.settings_file,
             *files_under(self._workspace.tools),
+            *files_under(self._workspace.root / "models"),
             *(self._signed or files_under(self._workspace.rego)),
         ):
             with contextlib.suppress(OSError):

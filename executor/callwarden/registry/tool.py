@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic_core import to_json
 
+from callwarden.bi.action import AnalyticsAction
 from callwarden.registry.declaration import Declaration
 from callwarden.registry.listing import Listing
 from callwarden.upstream.endpoint import McpAction
@@ -92,7 +93,7 @@ class NotifyAction:
     kind: ClassVar = "notification"
 
 
-type Action = Step | SqlAction | HttpAction | NotifyAction | McpAction
+type Action = Step | SqlAction | HttpAction | NotifyAction | McpAction | AnalyticsAction
 
 
 @dataclass(frozen=True)
@@ -194,6 +195,10 @@ class Tool:
             **(self.action.facts if isinstance(self.action, McpAction) else {}),
         }
         self.keyed: Keyed = (_digest(self.facts), self.facts)
+
+    def seen_by(self, tenant: str) -> "Tool":
+        """An analytics tool has other models and sources for each tenant."""
+        return self
 
     @property
     def is_free_form(self) -> bool:

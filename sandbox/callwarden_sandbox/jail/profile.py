@@ -25,7 +25,7 @@ _SYSTEM = (
     "/usr/local/bin",
     "/usr/local/lib",
 )
-_OWN_PACKAGES = ("callwarden_sandbox", "callwarden_policy")
+_OWN_PACKAGES = ("callwarden_sandbox", "callwarden_policy", "callwarden_analytics")
 _SCHEMA_PACKAGES = (
     "pydantic",
     "pydantic_core",

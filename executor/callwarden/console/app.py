@@ -25,6 +25,7 @@ from callwarden.fronts.messages import Malformed
 from callwarden.identity.caller import Unauthenticated
 from callwarden.pipeline.admission import Overloaded
 from callwarden.pipeline.artifacts import NoSuchArtifact
+from callwarden.workspace.settings import Settings
 from callwarden_policy.errors import Denied, SetupError
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,8 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-def application(core: Core, on_loopback: bool) -> ASGIApp:
-    parts = Parts(core, on_loopback)
+def application(core: Core, started_with: Settings, on_loopback: bool) -> ASGIApp:
+    parts = Parts(core, started_with, on_loopback)
     pages = [
         Page("", _home),
         Page("static/{name}", _static, public=True),

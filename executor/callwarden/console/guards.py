@@ -1,12 +1,12 @@
 """What every request must pass, and what every answer tells the browser."""
 
 import hmac
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
-from callwarden.addresses import is_loopback
 from callwarden.console.parts import Refusal
 from callwarden.console.visit import Visit
 from callwarden.fronts.http_front import has_client_certificate
+from callwarden.fronts.mcp.site import Site
 
 MAX_FORM_BYTES = 4 << 20
 MAX_PUBLIC_FORM_BYTES = 16 << 10
@@ -36,16 +36,10 @@ _FORGED = "This form is out of date, or did not come from the console, so nothin
 
 
 def check_connection(visit: Visit) -> None:
-    """A page whose own name was made to resolve to this machine sends that name as Host."""
-    try:
-        host = urlsplit(visit.own_origin).hostname or ""
-    except ValueError:
-        host = ""
-    public = urlsplit(visit.settings.public_url or "").hostname
-    any_name = not (visit.parts.on_loopback or public)
-    if not (host and (is_loopback(host) or host == public or any_name)):
-        raise Refusal(403, "This service does not go by that name. Its operator can set public_url.")
-    if visit.settings.tls and visit.settings.tls.client_ca and not has_client_certificate(visit.request):
+    site = Site(visit.settings, visit.parts.on_loopback)
+    if objection := site.objection({"host": visit.request.headers.get("host", "")}):
+        raise Refusal(403, objection)
+    if (tls := visit.parts.started_with.tls) and tls.client_ca and not has_client_certificate(visit.request):
         raise Refusal(403, "This service takes only browsers with a client certificate.")
 
 

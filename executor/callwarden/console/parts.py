@@ -15,6 +15,7 @@ from callwarden.console.settings import SignIn
 from callwarden.core import Core
 from callwarden.identity import keys
 from callwarden.identity.caller import Caller, Unauthenticated
+from callwarden.workspace.settings import Settings
 from callwarden_policy.errors import SetupError
 
 
@@ -41,18 +42,17 @@ class Bench:
 
 
 class Parts:
-    def __init__(self, core: Core, on_loopback: bool) -> None:
-        self.core, self.on_loopback = core, on_loopback
+    def __init__(self, core: Core, started_with: Settings, on_loopback: bool) -> None:
+        self.core, self.started_with, self.on_loopback = core, started_with, on_loopback
         self.sessions = Sessions(core.workspace.state, core.store.sealer)
         self.reader = AuditReader(core.store, core.committer)
         self.replays, self.explanations = Bench("replay", 1), Bench("explanation", 4)
         self._providers: dict[SignIn, Provider] = {}
 
     def provider(self, issuer: str, client_id: str) -> Provider:
-        settings = self.core.settings
-        for each in settings.console.sign_in:
+        for each in self.core.settings.console.sign_in:
             if (each.issuer, each.client_id) == (issuer, client_id):
-                trusted = next((known for known in settings.oidc if known.issuer == issuer), None)
+                trusted = next((known for known in self.started_with.oidc if known.issuer == issuer), None)
                 if trusted is None:
                     raise SetupError(
                         f"console.sign_in names {issuer}. List it under `oidc` too, and restart."

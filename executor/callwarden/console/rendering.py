@@ -42,14 +42,13 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.globals |= {"url": url, "static": lambda name: url("static", name, v=_VERSION)}
-TEMPLATES.tests["table"] = _is_table
+TEMPLATES.tests |= {"table": _is_table, "hiding": text.hides_something}
 TEMPLATES.filters |= {
     "json": text.as_json,
     "text": text.as_text,
     "brief": text.brief,
     "moment": text.moment,
     "duration": text.duration,
-    "invisible": text.invisible_in,
     "count": lambda number: f"{number:,}",
     "words": lambda name: str(name).replace("_", " "),
 }

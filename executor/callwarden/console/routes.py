@@ -20,7 +20,7 @@ def console_routes(core: Core, host: str) -> list[BaseRoute]:
 
 class _Entrance:
     def __init__(self, core: Core, on_loopback: bool) -> None:
-        self._core, self._on_loopback = core, on_loopback
+        self._core, self._started_with, self._on_loopback = core, core.settings, on_loopback
         self._app: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -33,5 +33,7 @@ class _Entrance:
             answer = self._app
         else:
             module = await asyncio.to_thread(importlib.import_module, "callwarden.console.app")
-            answer = self._app = self._app or module.application(self._core, self._on_loopback)
+            answer = self._app = self._app or module.application(
+                self._core, self._started_with, self._on_loopback
+            )
         await answer(scope, receive, send)

@@ -28,7 +28,7 @@ class Rules:
 
 async def active_rules(visit: Visit) -> Rules:
     revision, tenant = visit.core.policy.revision, visit.tenant
-    if visit.settings.opa:
+    if visit.parts.started_with.opa:
         return Rules(revision, {}, problem="An outside OPA decides, so its rules are not kept here.")
     try:
         files = await asyncio.to_thread(api.policy_files, visit.core.workspace.state, revision, tenant=tenant)

@@ -1,5 +1,6 @@
 """How values that others wrote reach a page."""
 
+import json
 import re
 from datetime import datetime
 from typing import Any
@@ -14,8 +15,14 @@ _BLANK = re.compile(
 )
 
 
-def invisible_in(text: str) -> set[str]:
+def _invisible_in(text: str) -> set[str]:
     return {char for char in set(text) - {"\n", "\t"} if not char.isprintable() or _BLANK.match(char)}
+
+
+def hides_something(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(hides_something, [*value, *value.values()] if isinstance(value, dict) else value))
+    return isinstance(value, str) and bool(_invisible_in(value))
 
 
 def shown(value: Any) -> Markup:
@@ -23,7 +30,7 @@ def shown(value: Any) -> Markup:
     if isinstance(value, Markup):
         return value
     text = "" if value is None else str(value)
-    marks = {ord(char): f"<mark>U+{ord(char):04X}</mark>" for char in invisible_in(text)}
+    marks = {ord(char): f"<mark>U+{ord(char):04X}</mark>" for char in _invisible_in(text)}
     return Markup(str(escape(text)).translate(marks))
 
 
@@ -32,7 +39,7 @@ def as_json(value: Any, indent: int | None = 2) -> str:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else as_json(value, None)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def brief(value: Any, most: int = 160) -> str:
@@ -40,9 +47,9 @@ def brief(value: Any, most: int = 160) -> str:
     return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"
 
 
-def moment(time: str) -> str:
+def moment(time: str, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
     try:
-        return f"{datetime.fromisoformat(time):%Y-%m-%d %H:%M:%S %Z}"
+        return datetime.fromisoformat(time).strftime(form)
     except ValueError:  # A damaged record.
         return time
 

@@ -47,7 +47,7 @@ class Visit:
             "overview": self.oversees,
             "approvals": "approver" in self.caller.roles,
             "audit": self.oversees,
-            "tools": self.oversees or self.caller.roles != ("approver",),
+            "tools": True,
             "policy": self.oversees,
         }
         return [name for name, is_shown in shown.items() if is_shown]

@@ -1,6 +1,8 @@
 """Audit search and export, one call's story, and a run's timeline."""
 
+import itertools
 from collections.abc import AsyncIterator, Mapping
+from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
@@ -24,7 +26,14 @@ async def _search(visit: Visit) -> Response:
         if not visit.oversees:
             raise
         return await visit.page("audit", 400, filters=filters.given, problem=str(error))
-    return await visit.page("audit", filters=filters.given, page=page, is_later_page=bool(token))
+    rows = [list(group) for _, group in itertools.groupby(page.records, _row_of)]
+    return await visit.page("audit", filters=filters.given, page=page, rows=rows, is_later_page=bool(token))
+
+
+def _row_of(record: dict[str, Any]) -> object:
+    """Every page that one opens here leaves a record, so a person's reads in a row are folded into one."""
+    is_read = (record["kind"], record.get("status"), record.get("call_id")) == ("audit_read", "ok", None)
+    return (record["tenant"], record["details"].get("caller")) if is_read else id(record)
 
 
 async def _export(visit: Visit) -> Response:

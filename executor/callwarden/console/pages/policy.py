@@ -30,7 +30,9 @@ async def _record(visit: Visit, action: str, **filters: str | None) -> None:
     """The workbench reads the audit, so using it is recorded as a read."""
     caller, asked = visit.caller, Filters(visit.tenant, **filters).checked()
     who = {"caller": caller.facts, "credential": caller.reference}
-    await visit.core.committer.record(reading_record(visit.tenant or SERVICE_TENANT, action, asked, who))
+    await visit.core.committer.record(
+        reading_record(visit.core.store.sealer, visit.tenant or SERVICE_TENANT, action, asked, who)
+    )
 
 
 async def _files(visit: Visit) -> Response:

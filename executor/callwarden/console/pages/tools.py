@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import from_json
 from starlette.responses import Response, StreamingResponse
 
+from callwarden.audit.veil import narrowed
 from callwarden.console.arguments import arguments_of, fields_of
 from callwarden.console.parts import Refusal
 from callwarden.console.text import as_json
@@ -18,24 +19,25 @@ from callwarden.pipeline.call import Request
 from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.result import Result
 from callwarden.registry.tool import Tool
-from callwarden.workbench.cases import as_seen_by
 
 PAGE_SIZE = 100
 _OUTPUT_BYTES = 200_000
 _CHANGED = "The tool has changed since the form was shown, so nothing was run. Open its page again."
 
 
-async def usable(visit: Visit, caller: Caller | None = None) -> dict[str, Tool]:
+async def _offered(visit: Visit) -> dict[str, Tool]:
     pipeline = visit.core.pipeline
     return {
         tool.name: tool
-        for tool in await pipeline.authority.offered(caller or visit.caller, pipeline.reloader.catalogue)
+        for tool in await pipeline.authority.offered(visit.caller, pipeline.reloader.catalogue)
     }
 
 
 async def visible(visit: Visit) -> dict[str, Tool]:
     """Those who oversee a tenant also see what policy would offer them under any other role."""
-    own, tools = await usable(visit), visit.core.pipeline.reloader.catalogue.tools
+    own, pipeline = await _offered(visit), visit.core.pipeline
+    catalogue = pipeline.reloader.catalogue
+    tools = catalogue.tools
     if not visit.oversees:
         return own
     if visit.caller.is_operator:
@@ -46,7 +48,8 @@ async def visible(visit: Visit) -> dict[str, Tool]:
         *(role for tool in tools.values() for role in tool.declaration.roles),
     }
     as_anybody = dataclasses.replace(visit.caller, roles=tuple(sorted(roles - {"operator"})))
-    return own | await usable(visit, as_anybody)
+    others = await pipeline.authority.usable(as_anybody, catalogue, list(tools.values()))
+    return own | {tool.name: tool for tool, _ in others}
 
 
 async def _catalogue(visit: Visit) -> Response:
@@ -68,8 +71,12 @@ async def _catalogue(visit: Visit) -> Response:
 def _grants(visit: Visit, tool: Tool) -> dict[str, Any] | None:
     if not visit.oversees:
         return None
-    facts = tool.facts if visit.tenant is None else as_seen_by(visit.tenant, tool.facts)
-    return facts | {"limits": vars(tool.limits), "bind": tool.declaration.bind}
+    facts = tool.facts if visit.tenant is None else narrowed(tool.facts, visit.tenant)
+    return facts | {
+        "limits": vars(tool.limits),
+        "bind": tool.declaration.bind,
+        "describes_sources": tool.describes_sources,
+    }
 
 
 async def _named(visit: Visit) -> Tool:
@@ -84,7 +91,7 @@ async def _tool(visit: Visit, **values: Any) -> Response:
         "tool",
         tool=tool.listing,
         grants=_grants(visit, tool),
-        may_call=tool.name in await usable(visit),
+        may_call=tool.name in await _offered(visit),
         fields=fields_of(tool),
         form=visit.form,
         **values,

@@ -7,16 +7,16 @@ from dataclasses import replace
 from callwarden_analytics.semantic import graph
 from callwarden_analytics.semantic.model import Measure, Metric, Model
 from callwarden_analytics.semantic.question import Compiled, Question
-from callwarden_analytics.semantic.selection import Clause, Selection, where
+from callwarden_analytics.semantic.selection import Selection, where
+from callwarden_analytics.semantic.sight import Sight
 from callwarden_analytics.semantic.source import Source
-from callwarden_policy.errors import Fault, Invalid
 
 _SLOT = re.compile(r"__measure_(\d+)__")
 _ROLLED_UP = {"sum": "SUM", "count": "SUM", "min": "MIN", "max": "MAX"}
 
 
 def compile_question(model: Model, source: Source, question: Question, prefix: str) -> Compiled:
-    metrics = [_timed(model, model.metrics[name], question) for name in question.metrics]
+    metrics = [_timed(model, source, model.metrics[name], question) for name in question.metrics]
     measures = list(dict.fromkeys(measure for metric in metrics for measure in metric.measures))
     parts: dict[tuple[str, str], dict[str, Measure]] = {}
     for index, measure in enumerate(measures):
@@ -28,7 +28,7 @@ def compile_question(model: Model, source: Source, question: Question, prefix: s
         selects.append((writer.part(home, time, named, f"r{index}"), [*named, f"r{index}"]))
         values |= {measure: _value(measure, name, f"r{index}") for name, measure in named.items()}
 
-    columns, totals = [*writer.groups], []
+    columns, totals = [*writer.groups], {}
     for index, metric in enumerate(metrics):
         formulas = {"m": metric.formula, "n": metric.numerator, "w": metric.denominator}
         columns += [
@@ -36,13 +36,14 @@ def compile_question(model: Model, source: Source, question: Question, prefix: s
         ]
         if question.totals and writer.adds_up and all(each.kind in _ROLLED_UP for each in metric.measures):
             whole = {each: f"{_ROLLED_UP[each.kind]}({values[each]}) OVER ()" for each in metric.measures}
-            totals.append(f"{_filled(metric.formula, metric, whole)} AS total{index}")
-    sql = f"SELECT {', '.join(columns + totals)} FROM ({_side_by_side(selects, writer.groups)}) AS measures"
+            totals[index] = f"{_filled(metric.formula, metric, whole)} AS total{index}"
+    columns += totals.values()
+    sql = f"SELECT {', '.join(columns)} FROM ({side_by_side(selects, writer.groups)}) AS measures"
     times = tuple(dict.fromkeys(time for _, time in parts if time))
-    return Compiled(sql, writer.selection.parameters, writer.adds_up, times)
+    return Compiled(sql, writer.selection.parameters, writer.adds_up, times, tuple(totals))
 
 
-def _timed(model: Model, metric: Metric, question: Question) -> Metric:
+def _timed(model: Model, source: Source, metric: Metric, question: Question) -> Metric:
     """The metric with each measure's time field as this question needs it."""
     needed = bool(question.period or question.grain)
     measures = tuple(
@@ -50,11 +51,7 @@ def _timed(model: Model, metric: Metric, question: Question) -> Metric:
         for each in metric.measures
     )
     if needed and not all(each.time for each in measures):
-        message = (
-            f"{metric.name} has no date of its own. Leave out the period and grain, or give time_dimension."
-        )
-        accepted = tuple(field.name for field in model.fields.values() if field.is_time)
-        raise Invalid(Fault("no_time_dimension", message, "time_dimension", accepted))
+        raise Sight(model, source).no_time(metric.name)
     return replace(metric, measures=measures)
 
 
@@ -69,7 +66,7 @@ def _filled(formula: str, metric: Metric, values: Mapping[Measure, str]) -> str:
     return _SLOT.sub(lambda slot: values[metric.measures[int(slot[1])]], formula)
 
 
-def _side_by_side(selects: list[tuple[str, list[str]]], groups: list[str]) -> str:
+def side_by_side(selects: list[tuple[str, list[str]]], groups: list[str]) -> str:
     """A union groups NULLs together, as a join would not. Two at a time, so that PostgreSQL can type the gaps."""
     (sql, names), *others = selects
     for other, more in others:
@@ -92,10 +89,7 @@ class _Writer:
         self.selection, self._question, self._homes = selection, question, homes
         self._model = selection.model
         self._filters = [selection.condition(each) for each in question.filters]
-        self.groups = [
-            *(["t"] if question.grain else []),
-            *(f"d{n}" for n in range(len(question.dimensions))),
-        ]
+        self.groups = question.groups
         self.adds_up = True
 
     def part(self, home: str, time: str, measures: dict[str, Measure], rows: str) -> str:
@@ -115,7 +109,8 @@ class _Writer:
         far_groups = {name: each for name, each in groups.items() if each[1] not in reached}
         far = [each for each in conditions if each[1] not in reached]
         if far_groups or far:
-            tables += self._bridge(home, far_groups, far)
+            tables += selection.bridge(home, far_groups, far, self._homes)
+            self.adds_up &= not far_groups
         selected = [
             *(
                 f"{'_bridge.' + name if name in far_groups else sql} AS {name}"
@@ -125,25 +120,3 @@ class _Writer:
             f"COUNT(*) AS {rows}",
         ]
         return f"SELECT {', '.join(selected)} FROM {tables}{where(near)}{group_by(len(groups))}"
-
-    def _bridge(self, home: str, groups: dict[str, Clause], conditions: list[Clause]) -> str:
-        """Reaches what a row of `home` has many of. The pairs are distinct, so it counts once in each group."""
-        joins = self._model.joins
-        datasets = list(dict.fromkeys(dataset for _, dataset in (*groups.values(), *conditions)))
-        roots = graph.roots(joins, [home, *datasets])
-        roots = [root for root in roots if root in self._homes] or roots
-        if len(roots) != 1:
-            why = f"it could be through {' or '.join(roots)}" if roots else "no dataset relates them"
-            message = f"Figures of {home} cannot be split or filtered by {' and '.join(datasets)}: {why}."
-            raise Invalid(
-                Fault("ambiguous_join" if roots else "unrelated", f"{message} Use another dimension.")
-            )
-        last = graph.path(joins, roots[0], home)[-1]
-        self.selection.require_unmasked(last.columns)
-        self.adds_up &= not groups
-        selected = [f"{key} AS k{n}" for n, key in enumerate(last.child_keys)]
-        selected += [f"{sql} AS {name}" for name, (sql, _) in groups.items()]
-        tables = self.selection.joined(roots[0], [last.child, *datasets])
-        on = " AND ".join(f"_bridge.k{n} = {key}" for n, key in enumerate(last.parent_keys))
-        pairs = f"SELECT DISTINCT {', '.join(selected)} FROM {tables}{where(conditions)}"
-        return f" {'' if conditions else 'LEFT '}JOIN ({pairs}) AS _bridge ON {on}"

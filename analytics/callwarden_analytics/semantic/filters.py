@@ -67,13 +67,13 @@ def visible_values(layer: Layer, field: Field, most: int, like: str = "") -> lis
     return [row[0] for row in table["rows"]]
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _typed(value: Any, kind: str) -> Any:
     """The value as a column of this type takes it, or None if it cannot."""
-    text = _text(value)
+    text = as_text(value)
     if is_numeric(kind):
         if not (isinstance(value, float) or _NUMBER.fullmatch(text)):
             return None
@@ -103,7 +103,7 @@ class _Values:
 
     def _one(self, said: Any, place: str) -> Any:
         """A stored value means itself. Then come the model's aliases, and then other spellings of what is stored."""
-        field, wanted = self._field, folded(_text(said))
+        field, wanted = self._field, folded(as_text(said))
         aliased = [value for value, names in field.aliases.items() if wanted in map(folded, (value, *names))]
         for candidate in dict.fromkeys([said, *aliased]):
             if (value := _typed(candidate, self._kind)) is not None and self._exists(value):
@@ -113,16 +113,16 @@ class _Values:
         known = self._listed
         if len(known) == _SEARCHED and "\0" not in wanted:
             known = list(dict.fromkeys(visible_values(self._layer, field, 20, wanted) + known))
-        alike = [value for value in known if folded(_text(value)) == wanted]
+        alike = [value for value in known if folded(as_text(value)) == wanted]
         if len(alike) == 1:
             return _typed(alike[0], self._kind)
         if alike:
             message = f"{said!r} could be {' or '.join(map(repr, alike))}. Give one or all of them exactly."
             raise Invalid(Fault("ambiguous_value", message, place, tuple(alike[:LISTED])))
         spellings = {
-            name: text for text in map(_text, known) for name in (*field.aliases.get(text, ()), text)
+            name: text for text in map(as_text, known) for name in (*field.aliases.get(text, ()), text)
         }
-        close = spellings.get(nearest(_text(said), spellings), "")
+        close = spellings.get(nearest(as_text(said), spellings), "")
         advice = did_you_mean(close) or (" Use one of those accepted." if known else "")
         message = f"{field.name} has no value {said!r} that you may see.{advice}"
         raise Invalid(Fault("unknown_value", message, place, tuple(known[:LISTED]), close))

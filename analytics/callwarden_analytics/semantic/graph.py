@@ -1,8 +1,8 @@
 """Which datasets can be joined without repeating a row."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from callwarden_analytics.semantic.model import Join
+from callwarden_analytics.semantic.model import Dataset, Join
 from callwarden_policy.errors import Fault, Invalid
 
 
@@ -56,6 +56,13 @@ def roots(joins: Sequence[Join], datasets: Collection[str]) -> list[str]:
         for name in able
         if not any(other in reached[name] and name not in reached[other] for other in able)
     ]
+
+
+def nearest_time(joins: Sequence[Join], datasets: Mapping[str, Dataset], start: str) -> str:
+    """A dataset without a date has that of what it belongs to, as a line has its order's."""
+    dated = {name: far for name, far in reach(joins, start).items() if datasets[name].time}
+    nearest = [name for name, far in dated.items() if far == min(dated.values())]
+    return datasets[nearest[0]].time if len(nearest) == 1 else ""
 
 
 def _children(joins: Sequence[Join]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from callwarden_analytics import periods
 from callwarden_analytics.periods import Period
 from callwarden_analytics.semantic import graph, names, times
 from callwarden_analytics.semantic.compiler import compile_question
-from callwarden_analytics.semantic.model import Field, Metric, Model
+from callwarden_analytics.semantic.model import Dataset, Field, Metric, Model
 from callwarden_analytics.semantic.question import Compiled, Question
 from callwarden_analytics.semantic.sight import Sight
 from callwarden_analytics.semantic.source import Source
@@ -29,6 +29,11 @@ class Layer:
         if len(found := names.matching(said, self.model.metrics.values())) == 1:
             return found[0]
         return names.one("metric", said, place, self.sight.metrics)
+
+    def dataset(self, said: str, place: str) -> Dataset:
+        if len(found := names.matching(said, self.model.datasets.values())) == 1:
+            return found[0]
+        return names.one("dataset", said, place, self.sight.datasets)
 
     def field(self, said: str, place: str, near: Sequence[str] = ()) -> Field:
         """Of several fields with one name, the one in a dataset of `near`, or else the only one that it reaches."""

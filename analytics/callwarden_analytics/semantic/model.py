@@ -85,6 +85,10 @@ class Metric(Named):
     numerator: str = ""
     denominator: str = ""
 
+    @property
+    def is_zero_without_rows(self) -> bool:
+        return self.kind == "sum" or (self.formula == slot(0) and self.measures[0].kind == "distinct_count")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Named):

@@ -19,6 +19,11 @@ class Question:
     time_dimension: str | None = None
     totals: bool = False
 
+    @property
+    def groups(self) -> list[str]:
+        """The names of the columns that the compiled query groups by."""
+        return [*(["t"] if self.grain else []), *(f"d{n}" for n in range(len(self.dimensions)))]
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -39,3 +44,5 @@ class Compiled:
     """False if one row can count in several groups (an order's freight by product), so no sum of groups is a total."""
     time_dimensions: tuple[str, ...] = ()
     """The fields that the period and grain were applied to."""
+    totals: tuple[int, ...] = ()
+    """The positions of the metrics that have a total column."""

@@ -10,7 +10,7 @@ from callwarden_analytics.semantic import graph
 from callwarden_analytics.semantic.model import Field, Join, Model
 from callwarden_analytics.semantic.source import Source
 from callwarden_analytics.semantic.times import Clock, is_temporal
-from callwarden_policy.errors import Denied, Failed, Fault
+from callwarden_policy.errors import Denied, Failed, Fault, Invalid
 
 _COMPARISONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
 
@@ -68,6 +68,29 @@ class Selection:
             on = " AND ".join(f"{a} = {b}" for a, b in zip(join.child_keys, join.parent_keys, strict=True))
             sql += f" LEFT JOIN {self.model.datasets[join.parent].aliased} ON {on}"
         return sql
+
+    def bridge(
+        self, home: str, groups: dict[str, Clause], conditions: list[Clause], facts: Sequence[str] = ()
+    ) -> str:
+        """Reaches what a row of `home` has many of. The pairs are distinct, so it counts once in each group."""
+        joins = self.model.joins
+        datasets = list(dict.fromkeys(dataset for _, dataset in (*groups.values(), *conditions)))
+        roots = graph.roots(joins, [home, *datasets])
+        roots = [root for root in roots if root in facts] or roots
+        if len(roots) != 1:
+            why = f"it could be through {' or '.join(roots)}" if roots else "no dataset relates them"
+            message = f"{home} cannot be split or filtered by {' and '.join(datasets)}: {why}."
+            raise Invalid(
+                Fault("ambiguous_join" if roots else "unrelated", f"{message} Use another dimension.")
+            )
+        last = graph.path(joins, roots[0], home)[-1]
+        self.require_unmasked(last.columns)
+        selected = [f"{key} AS k{n}" for n, key in enumerate(last.child_keys)]
+        selected += [f"{sql} AS {name}" for name, (sql, _) in groups.items()]
+        tables = self.joined(roots[0], [last.child, *datasets])
+        on = " AND ".join(f"_bridge.k{n} = {key}" for n, key in enumerate(last.parent_keys))
+        pairs = f"SELECT DISTINCT {', '.join(selected)} FROM {tables}{where(conditions)}"
+        return f" {'' if conditions else 'LEFT '}JOIN ({pairs}) AS _bridge ON {on}"
 
     def require_sound(self, join: Join) -> None:
         """A model only claims that a key is unique. If it is not, the join would count rows twice."""

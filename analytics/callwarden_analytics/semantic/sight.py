@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from callwarden_analytics.semantic.model import Field, Join, Metric, Model, quoted
+from callwarden_analytics.semantic.model import Dataset, Field, Join, Metric, Model, quoted
 from callwarden_analytics.semantic.source import Source
+from callwarden_policy.errors import Fault, Invalid
 
 
 class Sight:
@@ -29,6 +30,15 @@ class Sight:
                 each.home in self._readable and self._may_compute(each.columns) for each in metric.measures
             )
         ]
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        return [dataset for name, dataset in self._model.datasets.items() if name in self._readable]
+
+    def no_time(self, name: str) -> Invalid:
+        message = f"{name} has no date of its own. Leave out the period and grain, or give time_dimension."
+        accepted = tuple(field.name for field in self.fields if field.is_time)
+        return Invalid(Fault("no_time_dimension", message, "time_dimension", accepted))
 
     def is_masked(self, field: Field) -> bool:
         return any(self._source.is_masked(field.dataset, column) for column in field.columns)

@@ -23,6 +23,7 @@ class Source:
             if mask["source"] == model.source
         }
         self._types: dict[str, str] = {}
+        self.rows_read = 0
 
     def table(
         self, sql: str, parameters: Mapping[str, Any] | None = None, keep: Literal["", "rows", "any"] = ""
@@ -30,6 +31,7 @@ class Source:
         """With `keep`, the host may reuse an answer (one with rows, or any) while source and rights are the same."""
         request = {"sql": sql, "parameters": parameters or {}, "source": self._model.source, "keep": keep}
         table: Table = self._ask_host({"ask": "query", **request}, b"")
+        self.rows_read += len(table["rows"])
         return table
 
     def type_of(self, name: str) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from callwarden_analytics import periods
 from callwarden_analytics.periods import Period
+from callwarden_analytics.periods.period import between, floor
 from callwarden_analytics.semantic.model import Field, Model
 from callwarden_policy.errors import Fault, Invalid
 
@@ -25,17 +25,12 @@ def is_written(text: str) -> bool:
 
 
 def read(text: str) -> Period:
-    """Only the days are written, so whole months count as months, and anything else as days."""
     match = _EXACT.fullmatch(text)
     assert match
     start, end = map(date.fromisoformat, match.groups())
     if start >= end:
         raise ValueError(f"{text} holds no day")
-    if start.day == end.day == 1:
-        return periods.Period(
-            start, end, "month", (end.year - start.year) * 12 + end.month - start.month, False
-        )
-    return periods.Period(start, end, "day", (end - start).days, False)
+    return between(start, end)
 
 
 def stated(period: Period, zone: str) -> dict[str, str]:
@@ -45,6 +40,11 @@ def stated(period: Period, zone: str) -> dict[str, str]:
         "last_day": (period.end - timedelta(1)).isoformat(),
         "time_zone": zone,
     }
+
+
+def starts_a(grain: str, day: date, fiscal_year_start_month: int) -> bool:
+    unit = grain.removeprefix("fiscal_")
+    return unit in _BELOW_A_DAY or floor(day, unit, 1 if unit == grain else fiscal_year_start_month) == day
 
 
 def is_temporal(kind: str) -> bool:

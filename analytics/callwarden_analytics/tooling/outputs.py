@@ -36,6 +36,10 @@ def field_column(field: Field, kind: str, beside: Sequence[str] = ()) -> dict[st
     return {"name": name, "type": kind, "role": role, "label": label_of(field), **unit}
 
 
+def percent_column(name: str, label: str) -> dict[str, Any]:
+    return {"name": name, "type": "DOUBLE", "role": "metric", "label": label, "unit": "%"}
+
+
 def time_column(grain: str, kind: str) -> dict[str, Any]:
     label = grain.replace("_", " ").capitalize()
     return {"name": grain, "type": kind, "role": "time", "label": label, "grain": grain}

@@ -154,12 +154,7 @@ class MetricReader:
         return tuple(placed)
 
     def _nearest_time(self, home: str) -> str:
-        datasets = self._scope.datasets
-        dated = {
-            name: far for name, far in graph.reach(self._scope.joins, home).items() if datasets[name].time
-        }
-        nearest = [name for name, far in dated.items() if far == min(dated.values())]
-        return datasets[nearest[0]].time if len(nearest) == 1 else ""
+        return graph.nearest_time(self._scope.joins, self._scope.datasets, home)
 
     def _index(self, node: exp.Expr) -> int | None:
         slots = [slot(index) for index in range(len(self._measures))]

@@ -1,0 +1,47 @@
+"""Runs a tool's main query, and says so if its rows were cut."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from callwarden_analytics.semantic.layer import Layer
+from callwarden_analytics.semantic.question import Question
+from callwarden_analytics.semantic.source import Table
+from callwarden_analytics.tooling import outputs
+from callwarden_analytics.tooling.context import Context
+
+_SPARED = 3
+"""One row shows that there are more, and the others are for totals."""
+OVERLAP = "A row can count in more than one group here, so the groups do not add up to the total."
+
+
+def first_rows(ctx: Context, layer: Layer, sql: str, parameters: Mapping[str, Any], limit: int) -> Table:
+    most = max(1, min(limit, ctx.rows - layer.source.rows_read - _SPARED))
+    table = layer.source.table(f"{sql} LIMIT {most + 1}", parameters)
+    if len(table["rows"]) > most:
+        advice = "Raise limit, or narrow the request." if most == limit else "Narrow the request."
+        table |= {"rows": table["rows"][:most], "truncated": True}
+        table["notice"] = f"These are only the first {most} rows. {advice}"
+    return table
+
+
+def group_columns(
+    layer: Layer, question: Question, kinds: Sequence[str], *taken: str
+) -> list[dict[str, Any]]:
+    """The columns that a compiled question starts with."""
+    grain = [question.grain] if question.grain else []
+    beside = [*grain, *question.dimensions, *question.metrics, *taken]
+    return [
+        *(outputs.time_column(each, kinds[0]) for each in grain),
+        *(
+            outputs.field_column(layer.model.fields[name], kind, beside)
+            for name, kind in zip(question.dimensions, kinds[len(grain) :], strict=False)
+        ),
+    ]
+
+
+def kinds_of(table: Table) -> list[str]:
+    return [column["type"] for column in table["columns"]]
+
+
+def ordered(expression: str, direction: str = "ascending") -> str:
+    return f"{expression} {'DESC' if direction == 'descending' else 'ASC'} NULLS LAST"

@@ -29,6 +29,8 @@ class Asking:
     """None unless it came by HTTP."""
     arguments: str = ""
     """Those of a tools/call, as they were written."""
+    structured: bytes = b""
+    """Its structuredContent, which goes round the SDK: that would walk all of it, and round long numbers."""
     progress: Progress | None = None
     """The tool's latest report."""
 

@@ -141,7 +141,8 @@ class Handlers:
                 result, (builtins.SPARE_PREFIX if taken else "") + builtins.GET_RESULT
             )
         attached = await resources.content(release, asking.caller, result.artifacts, context.protocol_version)
-        return results.tool_result(result, tool, attached)
+        asking.structured = results.structured_text(result, tool)
+        return results.tool_result(result, attached)
 
     async def _usable(self, asking: Asking, name: str) -> Tool | None:
         catalogue = self._pipeline.reloader.catalogue

@@ -81,7 +81,10 @@ class Protocol:
             await self._take_options(asking, options_in_meta(meta))
             runner = ServerRunner(self._server, Connection.from_envelope(version, None, None), asking)
             result = await runner.on_request(_Exchange(request.id, anyio.Event()), request.method, params)
-            return Reply(to_json({"jsonrpc": "2.0", "id": request_id, "result": result}))
+            reply = to_json({"jsonrpc": "2.0", "id": request_id, "result": result})
+            if asking.structured:
+                reply = b'%s,"structuredContent":%s}}' % (reply[:-2], asking.structured)
+            return Reply(reply)
         except Exception as raised:
             error = self._as_error(raised)
             # Older clients take any other status than 200 as the end of the connection.

@@ -22,8 +22,7 @@ def with_advice(result: Result, getter: str) -> Result:
     return dataclasses.replace(result, faults=(dataclasses.replace(first, message=message), *others))
 
 
-def tool_result(result: Result, tool: Tool | None, attached: list[dict[str, Any]]) -> dict[str, Any]:
-    """An error has no structured content: some clients check that against the output schema even then."""
+def tool_result(result: Result, attached: list[dict[str, Any]]) -> dict[str, Any]:
     facts: dict[str, Any] = {"call_id": result.call_id, "status": result.status}
     if result.faults:
         facts |= {"code": result.faults[0].code, "retryable": result.retryable}
@@ -34,17 +33,22 @@ def tool_result(result: Result, tool: Tool | None, attached: list[dict[str, Any]
     if result.repairs:
         repairs = leading(result.repairs, MAX_ERROR_BYTES)
         facts["repairs"] = [{"code": r.code, "field": r.field, "message": r.message} for r in repairs]
-    reply = {
+    return {
         "resultType": "complete",
         "content": [{"type": "text", "text": model_text(result)}, *attached],
         "isError": result.status != "ok",
         "_meta": {META_PREFIX + name: value for name, value in facts.items()},
     }
-    if result.status == "ok":
-        value = from_json(result.output or b"null")
-        partial = bool(tool and result.artifacts and _is_page(result, tool, value))
-        reply["structuredContent"] = structured(tool.listing if tool else None, value, partial=partial)
-    return reply
+
+
+def structured_text(result: Result, tool: Tool | None) -> bytes:
+    """On one line. An error has none: some clients check it against the output schema even then."""
+    if result.status != "ok":
+        return b""
+    text = (result.output or b"null").replace(b"\n", b" ").replace(b"\r", b" ").lstrip()
+    partial = bool(tool and result.artifacts and _is_page(result, tool, from_json(text)))
+    wrapper = structured(tool.listing if tool else None, {} if text[:1] == b"{" else None, partial=partial)
+    return b'{"%s":%s}' % (next(iter(wrapper)).encode(), text) if wrapper else text
 
 
 def _is_page(result: Result, tool: Tool, value: Any) -> bool:

@@ -12,6 +12,7 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import decode_header_value
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import Field
+from pydantic_core import from_json
 
 from callwarden.core import Core
 from callwarden.fronts.mcp.asking import META_PREFIX, Asking
@@ -78,6 +79,9 @@ class Extension:
         if view.result and task["status"] == "completed":
             tool = self._core.pipeline.reloader.catalogue.tools.get(view.row["title"])
             task["result"] = await self._rendered(context, view.result, tool)
+            asking = context.lifespan_context
+            if asking.structured:  # Here it belongs inside the task's result, not beside it.
+                task["result"]["structuredContent"], asking.structured = from_json(asking.structured), b""
         return task
 
     async def _update(self, context: _Context, params: _Params) -> _Json:

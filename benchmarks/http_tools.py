@@ -6,6 +6,7 @@ that a busy moment of the machine falls on each alike. Start it with: benchmarks
 
 import asyncio
 import contextlib
+import functools
 import json
 import statistics
 import subprocess
@@ -125,22 +126,17 @@ async def in_turns(systems, size):
 async def report(folder, environment):
     async with contextlib.AsyncExitStack() as stack:
         systems = await start(stack, folder, environment)
-        print("| Answer | System | p50 ms | p99 ms | Calls/s, 8 clients | Ours over MCP is | Target |")
-        print("|---" * 7 + "|")
+        print("| Answer | System | p10 / p50 / p99 ms | Calls/s, 8 clients | Our speed over MCP | Target |")
+        print("|---" * 6 + "|")
         for size in web_site.SIZES:
             times = await in_turns(systems, size)
             for name, call in systems.items():
-                rate = await timing.measure(lambda n, c=call, s=size: checked(c, s, n), ["throughput"])
-                p50, p99 = (
-                    statistics.median(times[name]),
-                    statistics.quantiles(times[name], n=100, method="inclusive")[98],
-                )
-                ratio, target = p50 / statistics.median(times[_OURS]), _TARGETS.get(name)
-                versus = f"{ratio:.2f}x as fast | {target}x" if target else " | "
-                print(
-                    f"| {size} | {name} | {p50:.2f} | {p99:.2f} | {rate['throughput']:.0f} | {versus} |",
-                    flush=True,
-                )
+                rate = await timing.measure(functools.partial(checked, call, size), ["throughput"])
+                cuts = statistics.quantiles(times[name], n=100, method="inclusive")
+                spread = " / ".join(f"{cuts[each - 1]:.2f}" for each in (10, 50, 99))
+                ratio = cuts[49] / statistics.median(times[_OURS])
+                versus = f"{ratio:.2f}x | {_TARGETS[name]}x" if name in _TARGETS else " | "
+                print(f"| {size} | {name} | {spread} | {rate['throughput']:.0f} | {versus} |", flush=True)
 
 
 @click.command()

@@ -241,7 +241,7 @@ def test_waits():
         ("url: https://api.test/a/../b", 5, "without . or .."),
         ("url: https://api.test:0/", 4, "a port from 1 to 65535"),
         ("url: https://a.test\nquery: {q: {q}}", 6, 'Write "{q}"'),
-        ("url: https://a.test\nmethod: post\njson: {body}", 7, 'Write "{body}"'),
+        ("url: https://a.test\nmethod: post\nform: {body}", 7, 'Write "{body}"'),
         ("url: https://a.test\njson: {a: 1}", 4, "Set method: POST"),
         ("url: https://a.test\nmethod: put\njson: 1\ntext: a", 4, "only one of json and text"),
         ("url: https://a.test\nmethod: put\nform: a={a}", 4, "as a map"),
@@ -262,3 +262,11 @@ def test_a_faulty_declaration_gets_its_file_line_and_cure(lines, line, cure):
         YamlFile("tools/a.yaml", text.encode()).parse(ToolsFile)
     assert str(raised.value).startswith(f"tools/a.yaml:{line}: ")
     assert cure in str(raised.value)
+
+
+def test_a_null_in_json_is_sent_unless_it_is_a_placeholder_without_quotes():
+    http = Http.model_validate({"method": "PUT", "url": API, "json": {"owner": None}})
+    http.check_against({"properties": {"id": {}}}, ())
+    assert build(http.spec, {}).body == b'{"owner":null}'
+    with pytest.raises(ValueError, match="with the quotes"):
+        http.check_against({"properties": {"owner": {}}}, ())

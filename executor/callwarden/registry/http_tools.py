@@ -1,11 +1,19 @@
 """The `http` part of a tool's declaration, and the grant that follows from it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from callwarden.outside.settings import HeaderName
 from callwarden.workspace.yaml_file import Strict
@@ -43,18 +51,27 @@ def _whole_values(form: _Form) -> list[tuple[str, str | None]]:
     return list(placeholders(list(filter(alone, form.values())))) if isinstance(form, dict) else []
 
 
+def _lone_nulls(given: Any) -> Iterator[str]:
+    """YAML reads a placeholder without quotes as {name: null}."""
+    if isinstance(given, dict) and list(given.values()) == [None]:
+        yield from given
+    for member in given.values() if isinstance(given, dict) else given if isinstance(given, list) else ():
+        yield from _lone_nulls(member)
+
+
+def _unquoted(name: str) -> ValueError:
+    return ValueError(f'YAML reads {{{name}}} as a map. Write "{{{name}}}", with the quotes')
+
+
 class _Content(Strict):
     text: str | None = None
     base64: str | None = None
 
     @field_validator("*", mode="before")
     @classmethod
-    def _placeholders_are_quoted(cls, given: Any) -> Any:
-        if isinstance(given, dict) and list(given.values()) == [None]:
-            [name] = given
-            raise ValueError(f'YAML reads {{{name}}} as a map. Write "{{{name}}}", with the quotes')
-        for member in given.values() if isinstance(given, dict) else given if isinstance(given, list) else ():
-            cls._placeholders_are_quoted(member)
+    def _placeholders_are_quoted(cls, given: Any, info: ValidationInfo) -> Any:
+        for name in () if info.field_name == "json_" else _lone_nulls(given):
+            raise _unquoted(name)
         return given
 
     @field_validator("base64")
@@ -194,6 +211,9 @@ class Http(_Content):
 
     def check_against(self, parameters: dict[str, Any], bound: Collection[str]) -> None:
         known = parameters.get("properties", {})
+        for name in _lone_nulls(self.json_):
+            if nearest(name, known, cutoff=0.8):  # Otherwise it is a null that is meant.
+                raise _unquoted(name)
         for name, _ in self._placeholders:
             if name not in known:
                 hint = (

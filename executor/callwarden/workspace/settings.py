@@ -178,6 +178,13 @@ class Settings(Strict):
         return CEILING.model_copy(update=given.stated())
 
     @model_validator(mode="after")
+    def _signs_in_at_trusted_issuers(self) -> Self:
+        for each in self.console.sign_in:
+            if all(each.issuer != known.issuer for known in self.oidc):
+                raise ValueError(f"console.sign_in names {each.issuer}, which is not an issuer under oidc")
+        return self
+
+    @model_validator(mode="after")
     def _opa_is_private(self) -> Self:
         if self.opa and not self.allow_plaintext:
             safe_url(self.opa.url)

@@ -8,15 +8,8 @@ import pytest
 from callwarden import AsyncClient, NotFound, Progress
 from callwarden.client.exchanges import Rpc
 from callwarden.v1 import tasks_pb2, tools_pb2
-from tests.support.service import cli, eventually
-
-
-def reaches(client, task, status):
-    return eventually(lambda: (now := client.get_task(task)).status == status and now)
-
-
-def reports(client, task):
-    return eventually(lambda: (now := client.get_task(task)).progress and now)
+from tests.support.service import cli
+from tests.tasks.workspace import reaches, reports
 
 
 def test_a_task_returns_at_once_and_ends_with_the_result_of_its_call(client, service):
@@ -63,21 +56,22 @@ def test_a_call_on_the_line_may_report_too(client):
 
 
 @pytest.mark.parametrize(
-    ("tool", "arguments", "status", "code"),
+    ("tool", "arguments", "status"),
     [
-        ("nothing_like_it", {}, "denied", "unknown_tool"),
-        ("secret", {}, "denied", "unknown_tool"),
-        ("count", {"steps": "many"}, "invalid", "invalid_type"),
-        ("count", "[", "invalid", "invalid_json"),
+        ("nothing_like_it", {}, "denied"),
+        ("secret", {}, "denied"),
+        ("count", {"steps": "many"}, "invalid"),
+        ("count", "[", "invalid"),
     ],
 )
-def test_what_is_known_to_be_refused_is_refused_at_once(client, tool, arguments, status, code):
+def test_what_is_known_to_be_refused_is_refused_at_once(client, service, tool, arguments, status):
     task = client.submit(tool, arguments)
     assert (task.id, task.done, task.status) == ("", True, status)
     assert task.result.error == client.call(tool, arguments).error
     assert client.wait_task(task) == task
     assert list(client.watch_task(task)) == [task]
     assert client.list_tasks() == []
+    assert [each["status"] for each in service.audit(kind="task", call_id=task.result.call_id)] == [status]
 
 
 def test_a_failure_is_the_result_and_its_key_can_be_used_again(client):

@@ -1,3 +1,7 @@
+"""A workspace for the tests of tasks, and ways to wait."""
+
+from tests.support.service import eventually
+
 TOOLS = '''
     import time
 
@@ -53,6 +57,54 @@ TOOLS = '''
         """Tell a secret."""
         ctx.progress(1, 1, "the secret")
         return "the secret"
+
+    @tool(risk="read", limits={"wall_seconds": 600})
+    def patient() -> str:
+        """May take long."""
+        return "done"
+
+    # The conformance suite calls these.
+    @tool(risk="read", description="Greets.")
+    def greet(name: str = "") -> str:
+        return f"Hello, {name}!"
+
+    @tool(risk="read", description="Sleeps.")
+    def slow_compute(seconds: float = 0, label: str = "") -> str:
+        time.sleep(seconds)
+        return label
+
+    @tool(risk="read", description="Fails.")
+    def failing_job() -> None:
+        fail()
 '''
 SETTINGS = "venv: venv\n"
 FILES = {"tools/work.py": TOOLS, "callwarden.yaml": SETTINGS}
+RULES = """
+    package callwarden.rules
+
+    _notifies if input.tool.name == "send_notification"
+
+    deny contains "Not you." if {
+        _notifies
+        input.caller.subject == "muted"
+    }
+
+    deny contains "No links." if {
+        _notifies
+        input.caller.subject == "linkless"
+        contains(input.arguments.text, "http")
+    }
+
+    require_approval contains "Ask first." if {
+        _notifies
+        input.caller.subject == "watched"
+    }
+"""
+
+
+def reaches(client, task, status):
+    return eventually(lambda: (now := client.get_task(task)).status == status and now)
+
+
+def reports(client, task):
+    return eventually(lambda: (now := client.get_task(task)).progress and now)

@@ -3,7 +3,8 @@
 - `register` workflows before anything is started. A workflow is `async def work(id: str) -> None`. It runs on
   the service's event loop, so it may use any part of the service.
 - After a restart or a takeover a workflow runs again from its top. `step` then gives what was recorded.
-- A step runs at least once. It is known by its name, so steps may run in parallel and start in any order.
+- A step runs at least once, and not again once it is recorded. It is known by its name, so steps may run in
+  parallel and start in any order.
 - DBOS stores a workflow's id, and its steps' names and values, as JSON in clear. They must be ids and
   statuses, never anything that a caller or a tool wrote. Errors are not stored.
 - The application version is fixed, so a new release takes up the workflows of the last. It must keep
@@ -14,7 +15,7 @@ import asyncio
 import contextvars
 import importlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from callwarden.store.store import Store
@@ -28,6 +29,11 @@ type Workflow = Callable[[str], Awaitable[None]]
 
 _FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 1.0, 60.0
 _RECORDED: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("recorded")
+
+
+async def _outside[T](work: Coroutine[Any, Any, T]) -> T:
+    """Or DBOS would take it for a part of the workflow that asks."""
+    return await asyncio.create_task(work, context=contextvars.Context())
 
 
 class Engine:
@@ -54,9 +60,9 @@ class Engine:
             assert task
             self._running.add(task)
             task.add_done_callback(self._running.discard)
-            _RECORDED.set({})
             while True:
                 try:
+                    _RECORDED.set(await _outside((await self.launch()).records(workflow_id)))
                     return await workflow(workflow_id)
                 except Exception as error:  # Its message could quote an argument.
                     log.error("The workflow %s met %s, and starts again.", workflow_id, type(error).__name__)
@@ -79,9 +85,7 @@ class Engine:
 
     async def start(self, name: str, workflow_id: str) -> None:
         """Returns once the workflow is stored. An id that is known starts nothing."""
-        runtime = await self.launch()
-        # In a context of its own, or DBOS would make it a child of the workflow that asked.
-        await asyncio.create_task(runtime.start(name, workflow_id), context=contextvars.Context())
+        await _outside((await self.launch()).start(name, workflow_id))
 
     async def step[T](self, name: str, work: Callable[[], Awaitable[T]]) -> T:
         """Inside a workflow. The value must come back from JSON as it was: a list, not a tuple."""
@@ -95,10 +99,10 @@ class Engine:
                 failures.append(error)
                 return []
 
-        # DBOS replays by position, so it may give the record of another step, which is kept for that one.
+        # DBOS counts steps by position, so it gives the old records once more before it runs a new step.
         while name not in recorded:
             if record := await runtime.step(named):
-                recorded[record[0]] = record[1]
+                recorded.setdefault(*record)
             if failures:
                 raise failures[0]
         value: T = recorded[name]

@@ -83,6 +83,11 @@ class Runtime:
         with SetWorkflowID(workflow_id):
             await DBOS.start_workflow_async(self._workflows[name], workflow_id)
 
+    async def records(self, workflow_id: str) -> dict[str, Any]:
+        return dict(
+            step["output"] for step in await DBOS.list_workflow_steps_async(workflow_id) if step["output"]
+        )
+
     async def step(self, work: Callable[[], Coroutine[Any, Any, list[Any]]]) -> list[Any]:
         return await DBOS.run_step_async({"name": "step"}, work)
 

@@ -31,7 +31,7 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
     layer, question = ctx.layer(arguments), question_of(arguments)
     metric, groups = layer.model.metrics[arguments["metric"]], question.groups
     period, baseline = times.read(arguments["period"]), times.read(arguments["baseline"])
-    selects, parameters, selected = [], {}, [*groups]
+    selects, parameters, selected = [], dict[str, Any](), [*groups]
     for side, span in (("now", period), ("before", baseline)):
         compiled = layer.compile(replace(question, period=span, totals=bool(groups)), side)
         named = {side: "m0", f"{side}_seen": "1"} | ({f"{side}_total": "total0"} if compiled.totals else {})

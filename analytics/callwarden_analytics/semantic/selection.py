@@ -65,8 +65,7 @@ class Selection:
         sql = self.model.datasets[start].aliased
         for join in graph.tree(self.model.joins, start, datasets):
             self.require_sound(join)
-            on = " AND ".join(f"{a} = {b}" for a, b in zip(join.child_keys, join.parent_keys, strict=True))
-            sql += f" LEFT JOIN {self.model.datasets[join.parent].aliased} ON {on}"
+            sql += join_sql(self.model, join)
         return sql
 
     def bridge(
@@ -95,11 +94,7 @@ class Selection:
     def require_sound(self, join: Join) -> None:
         """A model only claims that a key is unique. If it is not, the join would count rows twice."""
         self.require_unmasked(join.columns)
-        keys = ", ".join(join.parent_keys)
-        present = " AND ".join(f"{key} IS NOT NULL" for key in join.parent_keys)
-        repeated = f"FROM {self.model.datasets[join.parent].aliased} WHERE {present} GROUP BY {keys}"
-        sql = f"SELECT 1 AS sound WHERE NOT EXISTS (SELECT 1 {repeated} HAVING COUNT(*) > 1)"
-        if not self.source.table(sql, keep="rows")["rows"]:
+        if not self.source.table(soundness(self.model, join), keep="rows")["rows"]:
             message = (
                 f"The relationship {join.name} needs one row of {join.parent} for each key, but some keys repeat, "
                 "so rows would count twice. Tell the model's author."
@@ -110,6 +105,20 @@ class Selection:
         if any(self.source.is_masked(*each) for each in columns):
             message = "This needs a column that is masked for you. describe_model lists what you may use."
             raise Denied(Fault("masked_column", message))
+
+
+def join_sql(model: Model, join: Join) -> str:
+    on = " AND ".join(f"{a} = {b}" for a, b in zip(join.child_keys, join.parent_keys, strict=True))
+    return f" LEFT JOIN {model.datasets[join.parent].aliased} ON {on}"
+
+
+def soundness(model: Model, join: Join) -> str:
+    """A query that has a row if no key of the parent repeats."""
+    present = " AND ".join(f"{key} IS NOT NULL" for key in join.parent_keys)
+    groups = (
+        f"FROM {model.datasets[join.parent].aliased} WHERE {present} GROUP BY {', '.join(join.parent_keys)}"
+    )
+    return f"SELECT 1 AS sound WHERE NOT EXISTS (SELECT 1 {groups} HAVING COUNT(*) > 1)"
 
 
 def where(clauses: Iterable[Clause]) -> str:

@@ -244,7 +244,7 @@ def test_security_schemes_become_secrets(scheme, placement):
 
 def test_a_required_authorization_header_becomes_a_secret():
     tool = tool_of({"parameters": [parameter("authorization", "header", required=True)]})
-    assert (tool["secrets"], "parameters" in tool) == (["shop_api_authorization"], False)
+    assert (tool["secrets"], "parameters" in tool) == (["shop_api_whole_header"], False)
 
 
 @quick

@@ -167,3 +167,10 @@ def test_a_huge_schema_loses_depth_and_keeps_its_members():
     }
     tool = tool_of(body({"properties": {f"p{n}": deep for n in range(20)}}))
     assert tool["parameters"]["properties"] == {f"p{n}": {"type": "object"} for n in range(20)}
+
+
+def test_large_schemas_do_not_crowd_out_a_small_one():
+    named = {f"L{n}": {"properties": {f"p{m}": TEXT for m in range(10)}} for n in range(200)}
+    schema = {"properties": {name: ref(name) for name in (*named, "Amount")}}
+    check = accepts(schema, **named, Amount={"required": ["value", "currency", "x" * 150]})
+    assert (check({}), check({"Amount": {}})) == (True, False)

@@ -82,7 +82,7 @@ def schemes_of(document: Document, operation: Operation, preferred: str | None) 
 def _implied(document: Document, operation: Operation) -> list[Scheme]:
     """Some documents ask for the credential as a parameter, which a model must not be asked for."""
     given = parameters_of(document, operation).get(_AUTHORIZATION, {})
-    return [Scheme("authorization", {"header": "Authorization"}, _AUTHORIZATION)] * (
+    return [Scheme("whole_header", {"header": "Authorization"}, _AUTHORIZATION)] * (
         given.get("required") is True
     )
 

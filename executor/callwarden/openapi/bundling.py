@@ -14,7 +14,10 @@ _MAX_ALTERNATIVES = 200
 
 
 def bundled(schemas: Schemas, root: Node) -> Node:
-    return _Bundle(schemas, fitted(root, MAX_SIZE * 4)).whole()
+    """Where not everything fits, descriptions go before structure does."""
+    root = fitted(root, MAX_SIZE * 4)
+    bundle = _Bundle(schemas, root, described_levels=math.inf)
+    return (bundle if bundle.has_everything else _Bundle(schemas, root, described_levels=1)).whole()
 
 
 def writable(schemas: Schemas, schema: Node) -> Node:
@@ -39,28 +42,40 @@ def _references(schema: Node, *, nested: bool = True) -> Iterator[str]:
     return iter(found)
 
 
+def _terse(schema: Node) -> Node:
+    return {key: value for key, value in mapped(schema, _terse).items() if key != "description"}
+
+
 class _Bundle:
     """The nearest schemas are kept while there is room. Of the rest, only the type remains."""
 
-    def __init__(self, schemas: Schemas, root: Node) -> None:
+    def __init__(self, schemas: Schemas, root: Node, described_levels: float) -> None:
         self._schemas, self._root = schemas, root
         self._uses: collections.Counter[str] = collections.Counter()
-        self._sizes: dict[str, int] = {}
+        self._kept: dict[str, Node] = {}
         self._counts: dict[str, float] = {}
         self._names: dict[str, str] = {}
         self._unwritten: collections.deque[str] = collections.deque()
-        waiting, room = collections.deque(_references(root)), max(MAX_SIZE - size(root), MAX_SIZE // 4)
-        while waiting:
-            self._uses[reference := waiting.popleft()] += 1
-            if self._uses[reference] == 1 and (needed := size(target := schemas.named(reference))) <= room:
-                room, self._sizes[reference] = room - needed, needed
-                waiting += _references(target)
+        level, room = list(_references(root)), max(MAX_SIZE - size(root), MAX_SIZE // 4)
+        while level:
+            new = {each: schemas.named(each) for each in level if each not in self._uses}
+            schemas.document.spend(sum(map(size, new.values())))
+            if described_levels <= 0:
+                new = {reference: _terse(target) for reference, target in new.items()}
+            self._uses.update(level)
+            level, described_levels = [], described_levels - 1
+            # The smallest come first, so that one large schema does not crowd out the rest.
+            for needed, reference in sorted((size(target), each) for each, target in new.items()):
+                if needed <= room:
+                    room, self._kept[reference] = room - needed, new[reference]
+                    level += _references(new[reference])
+        self.has_everything = len(self._kept) == len(self._uses)
 
     def whole(self) -> Node:
         whole, shared = self._written(self._root, ()), {}
         while self._unwritten:
             reference = self._unwritten.popleft()
-            shared[self._names[reference]] = self._written(self._schemas.named(reference), (reference,))
+            shared[self._names[reference]] = self._written(self._kept[reference], (reference,))
         whole |= {"$defs": shared} if shared else {}
         self._schemas.document.spend(size(whole))
         return whole
@@ -69,8 +84,8 @@ class _Bundle:
         self._schemas.document.spend()
         if reference := schema.get("$ref"):
             beside = {key: value for key, value in schema.items() if key not in ("$ref", "readOnly")}
-            target = self._schemas.named(reference)
-            if reference not in self._sizes or self._alternatives(reference) > _MAX_ALTERNATIVES:
+            target = self._kept.get(reference) or self._schemas.named(reference)
+            if reference not in self._kept or self._alternatives(reference) > _MAX_ALTERNATIVES:
                 schema = {"type": target["type"], **beside} if "type" in target else beside
                 schema |= {"writeOnly": True} if target.get("writeOnly") else {}
             elif self._is_inlined(reference, within):
@@ -84,7 +99,7 @@ class _Bundle:
         return mapped(schema, lambda each: self._written(each, within))
 
     def _is_inlined(self, reference: str, within: tuple[str, ...]) -> bool:
-        if self._sizes[reference] < _WORTH_SHARING and not any(_references(self._schemas.named(reference))):
+        if size(self._kept[reference]) < _WORTH_SHARING and not any(_references(self._kept[reference])):
             return True
         return self._uses[reference] == 1 and len(within) < _MAX_INLINED
 
@@ -92,9 +107,9 @@ class _Bundle:
         """How many schemas one value may be checked against. It has no end where one is its own alternative."""
         if reference not in self._counts:
             self._counts[reference] = math.inf
-            others = _references(self._schemas.named(reference), nested=False)
+            others = _references(self._kept[reference], nested=False)
             self._counts[reference] = 1 + sum(
-                self._alternatives(each) for each in others if each in self._sizes
+                self._alternatives(each) for each in others if each in self._kept
             )
         return self._counts[reference]
 

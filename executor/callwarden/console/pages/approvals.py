@@ -21,6 +21,7 @@ from callwarden.store.tables import now
 
 PAGE_SIZE = 50
 MAX_COMMENT = 2000
+_PAGE_BYTES = 1_000_000
 _RUN_RECORDS = 200
 
 
@@ -33,11 +34,12 @@ class _HeldRunReader(AuditReader):
 
 async def _inbox(visit: Visit) -> Response:
     held: list[tuple[Row, Approval]] = []
-    after, more = visit.query.get("after", ""), False
+    after, more, size = visit.query.get("after", ""), False, 0
     async for each in visit.core.desk.held(visit.caller, after, ""):
-        if more := len(held) == PAGE_SIZE:
+        if more := len(held) == PAGE_SIZE or size > _PAGE_BYTES:
             break
         held.append(each)
+        size += len(each[0]["request"] or b"")
     return await visit.page("inbox", held=held, more=more, after=after)
 
 

@@ -1,13 +1,11 @@
 """The catalogue, and trying a call as the person who is signed in."""
 
-import asyncio
 import dataclasses
 import secrets
-from collections.abc import AsyncIterator
 from typing import Any
 
 from pydantic_core import from_json
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from callwarden.audit.veil import narrowed
 from callwarden.console.arguments import arguments_of, fields_of
@@ -147,25 +145,10 @@ def _output(result: Result) -> Any:
     return from_json(result.output) if result.output else None
 
 
-async def _artifact(visit: Visit) -> Response:
-    stored = await visit.core.pipeline.release.artifact(visit.caller, visit.path["artifact_id"])
-
-    async def content() -> AsyncIterator[bytes]:  # The store's connection belongs to the event loop.
-        for piece in stored.stream():
-            yield piece
-            await asyncio.sleep(0)
-
-    # Never its own type: a tool's HTML or SVG must not become a page of this origin.
-    return StreamingResponse(
-        content(), headers={"content-disposition": "attachment"}, media_type="application/octet-stream"
-    )
-
-
 PAGES = [
     Page("tools", _catalogue),
     Page("tools/{name}", _tool),
     Page("tools/{name}", _try, "POST"),
     Page("tools/{name}/run", _confirm, "POST"),
     Page("calls/{call_id}", _own_call),
-    Page("artifacts/{artifact_id}", _artifact),
 ]

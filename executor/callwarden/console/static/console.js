@@ -1,6 +1,6 @@
 // The pages work without this. It keeps the element #live up to date, and says how long ago things were.
 const PAUSE_MS = 1500;
-const HIDDEN_PAUSE_MS = 15000;
+const LONG_PAUSE_MS = 15000;
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
 const relative = new Intl.RelativeTimeFormat("en");
 
@@ -27,12 +27,15 @@ function load(address) {
 
 async function keepLive(live) {
   let shown = live.cloneNode(true);
+  let took = 0;
   while (shown.dataset.live) {
     await new Promise((resolve) => {
-      setTimeout(resolve, document.hidden ? HIDDEN_PAUSE_MS : PAUSE_MS);
+      setTimeout(resolve, document.hidden ? LONG_PAUSE_MS : Math.min(PAUSE_MS + 10 * took, LONG_PAUSE_MS));
       document.onvisibilitychange = resolve;
     });
+    const asked = performance.now();
     const { status, response } = await load(shown.dataset.live);
+    took = performance.now() - asked; // A busy service is asked less often.
     const offline = status === 0 || status === 429 || status >= 500;
     document.getElementById("offline").hidden = !offline;
     if (offline) continue;

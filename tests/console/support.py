@@ -104,9 +104,13 @@ def text_of(reply):
 
 
 class Visitor(httpx.Client):
-    def __init__(self, service):
+    def __init__(self, service, scheme="http", **options):
         super().__init__(
-            base_url=f"http://{service.http}/console/", follow_redirects=True, trust_env=False, timeout=60
+            base_url=f"{scheme}://{service.http}/console/",
+            follow_redirects=True,
+            trust_env=False,
+            timeout=60,
+            **options,
         )
 
     def sign_in(self, key, onward=""):

@@ -1,5 +1,7 @@
 """Signing in and out, and the guards in front of every page."""
 
+import json
+import ssl
 import time
 from datetime import timedelta
 
@@ -9,6 +11,8 @@ from callwarden.console.sessions import MAX_PER_PERSON
 from callwarden.identity.keys import id_of
 from callwarden.store.tables import now
 from tests.console.support import Visitor, field, text_of
+from tests.service.test_transport import certificate
+from tests.support.issuer import http_server
 from tests.support.service import cli, eventually, serving
 
 PAGES = [
@@ -155,6 +159,7 @@ def test_forms_need_the_token_and_our_origin(service, visitor, tenant):
 def test_bad_requests_get_a_reason(visitor):
     person = visitor("admin")
     assert person.get("tools", headers={"host": "evil.invalid"}).status_code == 403
+    assert person.get("audit/run").status_code == 404
     assert person.post("sign-in", content=b"k" * 20_000).status_code == 413
     assert person.post("tools/echo", content=b"k" * 5_000_000).status_code == 413
     assert person.post("tools/echo", content=b"a=%ff").status_code == 400
@@ -256,3 +261,21 @@ def test_a_new_issuer_is_trusted_only_after_a_restart(visitor, issuer, setting):
     setting("console:\n  sign_in:", f"  - {trusted}\nconsole:\n  sign_in:\n    - {offered}")
     reply = stranger.get("oidc/start", params={"issuer": other, "client": "the-console"})
     assert reply.status_code == 503 and "List it under `oidc`" in text_of(reply)
+
+
+def test_tls_asks_for_a_certificate_and_an_outside_opa_shows_no_rules(start, tmp_path):
+    server, client = certificate(tmp_path, "server"), certificate(tmp_path, "client")
+    tls = {"certificate": str(server[0]), "key": str(server[1]), "client_ca": str(client[0])}
+    with http_server(lambda *_: (500, {})) as broken:
+        tools = {"tools/cat.yaml": "tools: [{name: cat, risk: read, command: [cat]}]"}
+        service = start(tools | {"callwarden.yaml": json.dumps({"tls": tls, "opa": {"url": broken}})})
+        trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        trusting.load_verify_locations(server[0])
+        with Visitor(service, "https", verify=trusting) as stranger:
+            assert "client certificate" in text_of(stranger.get("sign-in"))
+        trusting.load_cert_chain(*client)
+        with Visitor(service, "https", verify=trusting) as person:
+            person.sign_in(service.key(roles=["admin"]))
+            assert all(each.secure and each.name.startswith("__Host-") for each in person.cookies.jar)
+            assert "An outside OPA decides" in person.read("policy")
+            assert person.get("tools").status_code == 503

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, Unpack, cast
 
 from callwarden.client.connection import Connection
-from callwarden.client.errors import Unavailable
+from callwarden.client.errors import Unauthenticated, Unavailable
 from callwarden.client.exchanges import Arguments, CallOptions, Exchange, _waits
 from callwarden.client.results import _STATUSES, Result, Status
 from callwarden.v1 import tasks_pb2 as pb
@@ -73,13 +73,18 @@ def _id(task: Task | str) -> str:
 
 
 class _Patience:
-    """A restart takes longer than a request's retries last."""
+    """A restart takes longer than a request's retries last, and a task may outlast the token that it is watched with."""
 
     def __init__(self) -> None:
-        self._failed_at = self._since = float("-inf")
+        self._failed_at = self._since = self._refused_at = float("-inf")
 
-    def pause_after(self, error: Unavailable) -> float:
+    def pause_after(self, error: Unavailable | Unauthenticated) -> float:
         now = time.monotonic()
+        if isinstance(error, Unauthenticated):
+            if now - self._refused_at < _PATIENCE_SECONDS / 4:
+                raise error
+            self._refused_at = now
+            return 0
         if now - self._failed_at > _PATIENCE_SECONDS / 4:
             self._since = now
         self._failed_at = now
@@ -112,7 +117,7 @@ class _TaskExchanges(Connection):
         for seconds in _waits(timeout):
             try:
                 task = yield from self._about_task("GetTask", pb.GetTaskRequest(wait_seconds=seconds), task)
-            except Unavailable as error:
+            except (Unavailable, Unauthenticated) as error:
                 if seconds <= _RECONNECT_SECONDS:
                     raise
                 yield patience.pause_after(error)
@@ -173,7 +178,7 @@ class TaskMethods(_TaskExchanges):
                     yield (latest := Task.of(response.task))
                     if latest.done:
                         return
-            except Unavailable as error:
+            except (Unavailable, Unauthenticated) as error:
                 time.sleep(patience.pause_after(error))
 
 
@@ -213,5 +218,5 @@ class AsyncTaskMethods(_TaskExchanges):
                     yield (latest := Task.of(response.task))
                     if latest.done:
                         return
-            except Unavailable as error:
+            except (Unavailable, Unauthenticated) as error:
                 await asyncio.sleep(patience.pause_after(error))

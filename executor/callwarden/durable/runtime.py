@@ -102,6 +102,8 @@ class Runtime:
 
     async def stop(self) -> None:
         # DBOS has made its own pool the loop's default, and is about to close it.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
+        loop, pool = asyncio.get_running_loop(), ThreadPoolExecutor()
+        loop.set_default_executor(pool)
         await asyncio.to_thread(DBOS.destroy, destroy_registry=True)
+        loop.set_default_executor(pool)  # Any of its calls that was still under way has set its own again.
         self._database.dispose()

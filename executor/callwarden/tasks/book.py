@@ -86,7 +86,7 @@ def end(journal: Journal, task_id: str, ending: Outcome | Result) -> None:
     claims = ending.status == "ok" or any(call["fingerprint"] for call in made)
     events.append(journal, task_id, status=ending.status, call_id=call_id)
     rows.change(connection, task_id, result=result, claims=int(claims))
-    journal.append(about(task, ending.status, calls=[step["call_id"] for step in steps]))
+    journal.append(about(task, ending.status, call_id, calls=[step["call_id"] for step in steps]))
 
 
 def retire(journal: Journal, task_id: str, hours: float) -> None:
@@ -99,6 +99,7 @@ def retire(journal: Journal, task_id: str, hours: float) -> None:
             calls.change(connection, call, expires_at=expires_at)
 
 
-def about(task: Row | dict[str, Any], status: str, **details: Any) -> Record:
+def about(task: Row | dict[str, Any], status: str, call_id: str = "", **details: Any) -> Record:
     facts = {"task_id": task["id"], "status": status, "tool": task["title"], "run_id": task["run_id"]}
+    facts["call_id"] = call_id
     return Record(task["tenant"], "task", facts, {"caller": from_json(task["caller"]), **details})

@@ -17,7 +17,7 @@ from callwarden.audit.journal import Journal
 from callwarden.durable.engine import Engine
 from callwarden.identity.caller import Caller, Unauthenticated
 from callwarden.pipeline.call import Request
-from callwarden.pipeline.progress import Progress
+from callwarden.pipeline.progress import MAX_MESSAGE, Progress
 from callwarden.pipeline.result import Result
 from callwarden.store import calls
 from callwarden.store.database import Row
@@ -84,7 +84,7 @@ class Job:
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
         """The task's owner sees it whatever their rights, so it must quote no tool's output."""
-        self._steps.reports.take(self.id, "", Progress(done=done, total=total, message=message))
+        self._steps.reports.take(self.id, "", Progress(done=done, total=total, message=message[:MAX_MESSAGE]))
 
     def kept(self, name: str) -> bytes | None:
         name = self._name(name)

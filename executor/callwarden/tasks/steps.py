@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import time
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from functools import partial
@@ -61,7 +60,7 @@ class Steps:
         if step and not step["is_open"]:
             return Outcome(step["call_id"], step["status"])
         call_id, attempts = (step["call_id"], step["attempts"]) if step else (follows, 0)
-        pause, patience = _FIRST_PAUSE_SECONDS, time.monotonic() + PATIENCE_SECONDS
+        pause, waited = _FIRST_PAUSE_SECONDS, 0.0
         with self.bell.listening(task_id) as listener:
             while True:
                 if row := await self._follow(task_id, name, call_id, listener):
@@ -77,8 +76,8 @@ class Steps:
                 if result.status in ("running", "cancelled", "pending_approval"):
                     result.end("cancelled", WITHDRAWN)
                 wait = max(pause, result.retry_after)
-                passes = result.retryable or result.retry_after
-                if not passes or time.monotonic() + wait > patience:
+                waited += wait
+                if not (result.retryable or result.retry_after) or waited > PATIENCE_SECONDS:
                     return await self._end(task_id, name, result, is_stored=False)
                 await self._until_cancelled(task_id, asyncio.sleep(wait), listener)
                 pause = min(pause * 2, _LAST_PAUSE_SECONDS)

@@ -79,6 +79,9 @@ class Tasks:
         self.links = Links(store, committer, pipeline, self.reading, outbox)
         self.engine.register("task", Workflow(self.engine, steps, self.kinds, self.links).run)
         self.foreman = Foreman(self.engine, steps, committer, resumer)
+        pipeline.metrics.gauge(
+            "open_tasks", "Unfinished tasks.", lambda: len(store.reading.execute(rows.UNFINISHED).fetchall())
+        )
 
     async def submit(self, caller: Caller, asked: Submission) -> tuple[str, bool]:
         """The task's id once it is on disk, and whether it is an earlier one. Raises a CallError to refuse."""
@@ -129,7 +132,7 @@ class Tasks:
             task = rows.by_id(journal.connection, task_id)
             if task and task["status"] in rows.OPEN and not task["cancelled_at"]:
                 rows.change(journal.connection, task_id, cancelled_at=now())
-                journal.append(book.about(task, "cancelling", caller=caller.reference))
+                journal.append(book.about(task, "cancelling"))
 
         self.reading.own(caller, task_id)
         await self._committer.commit(write)

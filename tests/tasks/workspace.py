@@ -82,6 +82,8 @@ FILES = {"tools/work.py": TOOLS, "callwarden.yaml": SETTINGS}
 RULES = """
     package callwarden.rules
 
+    budgets contains {"caller": {"concurrent": 1}} if input.caller.subject == "one at a time"
+
     _notifies if input.tool.name == "send_notification"
 
     deny contains "Not you." if {

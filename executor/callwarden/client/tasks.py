@@ -73,7 +73,7 @@ def _id(task: Task | str) -> str:
 
 
 class _Patience:
-    """A restart takes longer than a request's retries last, and a task may outlast the token that it is watched with."""
+    """A restart outlasts a request's retries, and a task may outlast the token that it is watched with."""
 
     def __init__(self) -> None:
         self._failed_at = self._since = self._refused_at = float("-inf")

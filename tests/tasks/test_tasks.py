@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from callwarden import AsyncClient, NotFound, Progress
+from callwarden import AsyncClient, NotFound, Progress, Unauthenticated
 from callwarden.client.exchanges import Rpc
 from callwarden.v1 import tasks_pb2, tools_pb2
-from tests.support.service import cli
+from tests.support.service import cli, eventually
 from tests.tasks.workspace import reaches, reports
 
 
@@ -149,8 +149,22 @@ def test_long_tasks_leave_room_for_calls_and_a_queued_one_never_starts_if_cancel
     assert client.wait_task(last, 0.5).status == "queued"
     ended = client.cancel_task(last)
     assert (ended.status, ended.result.error.code) == ("cancelled", "task_cancelled")
+    overtaken = client.submit("note", {"label": "impatient"})
+    made = client.call("note", {"label": "impatient"})
     assert {client.cancel_task(task).status for task in long} == {"cancelled"}
-    assert effects["queued"] == 0
+    assert client.wait_task(overtaken).call_id == made.call_id
+    assert (effects["queued"], effects["impatient"]) == (0, 1)
+
+
+def test_a_refusal_that_passes_is_waited_out(service):
+    client = service.client(subject="one at a time")
+    first = reports(client, client.submit("count", {"pause": 100}))
+    second = client.submit("count", run_id="patient")
+    assert (
+        eventually(lambda: service.audit(run_id="patient", status="denied"))[0]["code"] == "concurrency_limit"
+    )
+    client.cancel_task(first)
+    assert client.wait_task(second).status == "ok"
 
 
 def test_cancelling_withdraws_a_held_call(client, approver, effects):
@@ -201,6 +215,18 @@ def test_lost_rights_withhold_the_result_and_the_progress(service):
     seen = list(service.client("acme", "demoted").watch_task(task.id))
     assert seen[-1].result.error.code == "rights_changed"
     assert "the secret" not in repr(seen)
+
+
+def test_a_watch_takes_a_new_token_when_its_own_is_no_longer_good(service, client, key, request):
+    task, tokens = client.submit("count", {"pause": 100}), [service.key(subject=request.node.name), key]
+    watching = service.connect(token=lambda: tokens[-1]).watch_task(task)
+    next(watching)
+    tokens.pop()
+    cli("keys", "revoke", "-w", service.root, key)
+    service.connect(api_key=tokens[0]).cancel_task(task)
+    assert list(watching)[-1].status == "cancelled"
+    with pytest.raises(Unauthenticated):
+        next(client.watch_task(task))
 
 
 def test_the_async_client(service, key):

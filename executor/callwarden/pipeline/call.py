@@ -46,6 +46,8 @@ class Request:
     request_id: str = ""
     max_output_bytes: int = MAX_INLINE_BYTES
     dry_run: bool = False
+    merges: bool = False
+    """The key is the service's own, so an identical call is still a repeat, as it is without a key."""
     origin: Origin = NO_ORIGIN
     only: frozenset[str] | None = None
     """The tools that the runtime allows at this stage of its task, if it narrows them."""

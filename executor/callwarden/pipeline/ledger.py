@@ -56,7 +56,9 @@ class Ledger:
         """The call that this one repeats: by its key, or else by being identical."""
         connection, request = connection or self._store.reading, call.request
         if key := self._key(call):
-            return calls.by_key(connection, call.caller.scope, key)
+            keyed = calls.by_key(connection, call.caller.scope, key)
+            if keyed or not request.merges:
+                return keyed
         if not call.is_kept:
             return None
         return calls.identical(

@@ -45,9 +45,10 @@ async def adopt(tasks: Tasks, call: Call) -> str:
 
 
 def _submission(tasks: Tasks, call: Call, notify: str) -> Submission:
-    request = call.request
+    request, merges = call.request, call.has_side_effects and not call.tool.declaration.repeatable
     payload = {name: getattr(request, name) for name in _KEPT} | {
         "tool": call.tool.name,
+        "merges": merges and not request.idempotency_key,
         "origin": request.origin.given,
         "follows": call.result.call_id if call.result.replayed else "",
     }
@@ -61,7 +62,7 @@ def _submission(tasks: Tasks, call: Call, notify: str) -> Submission:
         request.run_id,
         request.tool_call_id,
         notify,
-        merges=call.has_side_effects and not call.tool.declaration.repeatable,
+        merges=merges,
     )
 
 
@@ -70,4 +71,5 @@ async def run(job: Job) -> Outcome:
     request = Request(
         given["tool"], origin=Origin(**given["origin"]), **{name: given[name] for name in _KEPT}
     )
+    request.merges = given.get("merges", False)
     return await job.call(request, follows=given["follows"])

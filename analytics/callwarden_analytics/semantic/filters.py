@@ -38,16 +38,22 @@ def resolved(layer: Layer, given: Mapping[str, Any], place: str, near: Sequence[
         wanted
     ]:
         raise Invalid(Fault("invalid_value", f"{op} takes {wanted}.", f"{place}.values"))
-    if op in ("in", "not_in"):
+    kind = layer.source.type_of(field.name)
+    # That no order has this total, or that date, is an answer. A region that is not there is a mistake.
+    is_quantity = is_temporal(kind) or (is_numeric(kind) and not field.is_dimension)
+    if op in ("in", "not_in") and not is_quantity:
         stored = _Values(layer, field).stored(values, f"{place}.values")
         values = sorted(dict.fromkeys(stored), key=str)
-    elif values and op != "contains":
-        kind = layer.source.type_of(field.name)
-        if (value := _typed(values[0], kind)) is None:
-            example = "an ISO date such as 2025-03-31" if is_temporal(kind) else f"a {kind}"
-            message = f"{field.name} cannot be compared with {values[0]!r}. Give {example}."
-            raise Invalid(Fault("invalid_value", message, f"{place}.values[0]"))
-        values = [value]
+    else:
+        typed = [_typed(value, "VARCHAR" if op == "contains" else kind) for value in values]
+        if None in typed:
+            index, example = (
+                typed.index(None),
+                "an ISO date such as 2025-03-31" if is_temporal(kind) else f"a {kind}",
+            )
+            message = f"{field.name} cannot be compared with {values[index]!r}. Give {example}."
+            raise Invalid(Fault("invalid_value", message, f"{place}.values[{index}]"))
+        values = typed
     return {"dimension": field.name, "op": op, "values": values}
 
 
@@ -84,7 +90,8 @@ def _typed(value: Any, kind: str) -> Any:
             moment = datetime.fromisoformat(text)
         except ValueError:
             return None
-        return moment.isoformat().removesuffix("T00:00:00") if 1 < moment.year < 9999 else None
+        exact = moment.date() if len(text) <= len("2025-03-31") else moment
+        return exact.isoformat() if 1 < moment.year < 9999 else None
     if kind == "BOOLEAN":
         return _TRUTHS.get(text.casefold())
     if kind == "UUID":
@@ -130,8 +137,6 @@ class _Values:
     def _exists(self, value: Any) -> bool:
         """Stops at the first match, so a value that is there costs little on a large table."""
         layer, field = self._layer, self._field
-        if not field.is_dimension and (is_numeric(self._kind) or is_temporal(self._kind)):
-            return True  # No order may have a total of 100, and that is an answer.
         selection = Selection(layer.model, layer.source)
         test, _ = selection.condition({"dimension": field.name, "values": [value]})
         sql = f"SELECT 1 AS found FROM {layer.model.datasets[field.dataset].aliased} WHERE {test} LIMIT 1"

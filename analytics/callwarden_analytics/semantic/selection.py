@@ -1,8 +1,6 @@
 """The rows behind one query: the joins that it needs, and the conditions on them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from callwarden_analytics.periods import Period
@@ -45,20 +43,18 @@ class Selection:
             return f"{field.sql} IS {'NOT ' if op == 'not_null' else ''}NULL"
         if op == "contains":
             return f"strpos(lower(CAST({field.sql} AS VARCHAR)), lower({self.bind(str(values[0]))})) > 0"
-        operands = [self._operand(field, value) for value in values]
-        if self.source.type_of(field.name).startswith("ENUM"):  # It would fail on a label that it lacks.
-            field = replace(field, sql=f"CAST({field.sql} AS VARCHAR)")
-        if op in _COMPARISONS:
-            return f"{field.sql} {_COMPARISONS[op]} {operands[0]}"
-        # To a person, a row without a region is not in the east.
-        listed = f"IN ({', '.join(operands)})"
-        return f"{field.sql} {listed}" if op == "in" else f"({field.sql} NOT {listed} OR {field.sql} IS NULL)"
-
-    def _operand(self, field: Field, value: Any) -> str:
         kind = self.source.type_of(field.name)
         if is_temporal(kind):
-            return Clock(self.model, field, kind).bound(datetime.fromisoformat(value), self.bind)
-        return self.bind(value)
+            test = Clock(self.model, field, kind).compared(_COMPARISONS.get(op, "="), values, self.bind)
+        else:
+            # An enum would fail on a label that it lacks, and a `real` equals no wider number.
+            column = f"CAST({field.sql} AS VARCHAR)" if kind.startswith("ENUM") else field.sql
+            operands = [
+                f"CAST({name} AS REAL)" if kind == "FLOAT" else name for name in map(self.bind, values)
+            ]
+            test = f"{column} {_COMPARISONS.get(op, 'IN')} ({', '.join(operands)})"
+        # To a person, a row without a region is not in the east.
+        return f"(NOT ({test}) OR {field.sql} IS NULL)" if op == "not_in" else test
 
     def joined(self, start: str, datasets: Iterable[str]) -> str:
         """Outer joins, so that a row without a match stays in every total."""

@@ -1,7 +1,7 @@
 """Periods as arguments, and as SQL in the model's time zone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -71,12 +71,28 @@ class Clock:
         start, end = (self.bound(datetime.combine(day, time()), bind) for day in (period.start, period.end))
         return f"{self.field.sql} >= {start} AND {self.field.sql} < {end}"
 
+    def compared(self, operator: str, values: Sequence[str], bind: Callable[[str], str]) -> str:
+        """A date stands for its whole day, so that `<= 2025-03-31` keeps that day's afternoon."""
+        tests = []
+        for value in values:
+            moment = datetime.fromisoformat(value)
+            if "T" in value:
+                limits = {operator: moment}
+            else:
+                after = moment + timedelta(1)
+                meanings = {"=": {">=": moment, "<": after}, "<=": {"<": after}, ">": {">=": after}}
+                limits = meanings.get(operator, {operator: moment})
+            tests.append(
+                " AND ".join(f"{self.field.sql} {op} {self.bound(at, bind)}" for op, at in limits.items())
+            )
+        return f"({' OR '.join(tests)})"
+
     def bound(self, moment: datetime, bind: Callable[[str], str]) -> str:
         zone = ZoneInfo(self.model.time_zone)
         instant = moment if moment.tzinfo else moment.replace(tzinfo=zone)
         if self._has_zone:
             return f"CAST({bind(instant.isoformat())} AS TIMESTAMPTZ)"
-        if self.kind == "DATE" and moment.time() == time():
+        if self.kind == "DATE" and moment.time() == time() and not moment.tzinfo:
             return f"CAST({bind(moment.date().isoformat())} AS DATE)"
         if self.field.stored_in or moment.tzinfo:
             moment = instant.astimezone(UTC).astimezone(ZoneInfo(self.field.stored_in or zone.key))

@@ -33,7 +33,7 @@ def field_column(field: Field, kind: str, beside: Sequence[str] = ()) -> dict[st
     role = "time" if field.is_time else "dimension" if field.is_dimension or not field.unit else "metric"
     name = field.name if field.short in others else field.short
     unit = {"unit": field.unit} if field.unit else {}
-    return {"name": name, "type": kind, "role": role, "label": label_of(field), **unit}
+    return {"name": name, "type": kind, "role": role, "label": label_of(field), "field": field.name, **unit}
 
 
 def percent_column(name: str, label: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachetools import TTLCache
 from pydantic import BaseModel, ValidationError
@@ -44,13 +44,20 @@ class _Prepared(BaseModel):
     reading: tuple[str, str] | None
 
 
+class _Kept(NamedTuple):
+    text: bytes
+    touched: Touched
+    rules: bytes
+    size: int
+
+
 class Analyst:
     def __init__(self, sandbox: Sandbox, queries: Queries, host_for: Callable[[Call], Host]) -> None:
         self._sandbox, self._queries, self._host_for = sandbox, queries, host_for
         self.asks: dict[str, Ask] = {}
         """Further things that a tool may ask of the service with `ctx.ask_host`."""
-        self._kept: TTLCache[Hashable, tuple[bytes, Touched, int]] = TTLCache(
-            _KEPT_BYTES, _KEPT_SECONDS, getsizeof=lambda entry: entry[2]
+        self._kept: TTLCache[Hashable, _Kept] = TTLCache(
+            _KEPT_BYTES, _KEPT_SECONDS, getsizeof=lambda entry: entry.size
         )
 
     async def prepare(self, call: Call, action: AnalyticsAction) -> None:
@@ -130,9 +137,9 @@ class Analyst:
         if request.get("keep") and (name := str(request.get("source"))) in call.tool.sources:
             view = await self._queries.reader(call, name).key()
             key = (view, call.result.revision, to_json([request.get("sql"), request.get("parameters")]))
-            if kept := self._kept.get(key):
-                await self._queries.authority.allow_reading(call, kept[1])
-                return kept[0]
+            kept = self._kept.get(key)
+            if kept and await self._rules(call, kept.touched) == kept.rules:
+                return kept.text
         try:
             text = await host.answer(request, b"")
         except Invalid as error:
@@ -141,8 +148,11 @@ class Analyst:
         if key and (noted["rows"] or request["keep"] == "any"):
             size = len(text) + len(key[2]) + _ENTRY_OVERHEAD
             if size < _KEPT_BYTES // 10:
-                self._kept[key] = (text, noted["query"], size)
+                self._kept[key] = _Kept(text, noted["query"], await self._rules(call, noted["query"]), size)
         return text
+
+    async def _rules(self, call: Call, touched: Touched) -> bytes:
+        return to_json((await self._queries.authority.allow_reading(call, touched)).data_rules)
 
 
 def _unfit(call: Call, error: Invalid) -> Failed:

@@ -1,0 +1,98 @@
+"""Goes on from a plan that did not finish, without making any of its calls twice."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from callwarden.audit.journal import Journal
+from callwarden.pipeline.call import Call
+from callwarden.pipeline.release import Release
+from callwarden.store import calls
+from callwarden.store.database import Connection
+from callwarden_policy.errors import Fault, Invalid
+
+if TYPE_CHECKING:
+    from callwarden.plans.checking import Checked
+
+
+def _refusal(message: str) -> Invalid:
+    return Invalid(Fault("cannot_resume", message, "resume"))
+
+
+def _taken(successor: str) -> Invalid:
+    return _refusal(f"That plan went on as call {successor}. Ask for that one's result, or resume it.")
+
+
+async def take_over(call: Call, checked: "Checked", release: Release) -> None:
+    """Adds the steps that ended well. Without new steps, the others are tried again as they were."""
+    store = release.store
+    row = calls.by_id(store.reading, call.arguments["resume"])
+    if row is None or row["scope"] != call.caller.scope or not row["request"]:
+        raise _refusal("You have no such plan, or it is no longer kept.")
+    if row["status"] in calls.OPEN:
+        raise _refusal("That call has not ended. Wait for its result, or cancel it.")
+    stored = calls.request_of(store.sealer, row)
+    if "plan" not in stored:
+        raise _refusal("That call is not a plan that has run, so there is nothing to go on from.")
+    if successor := stored.get("resumed_by"):
+        raise _taken(successor)
+    await release.check(call.caller, row)
+
+    before, statuses = stored["plan"], stored["statuses"]
+    old = {step["id"]: step for step in before["plan"]["steps"]}
+    if not checked.plan["steps"]:
+        checked.plan = before["plan"] | checked.plan | {"steps": before["plan"]["steps"]}
+    given = {step["id"]: step for step in checked.plan["steps"]}
+    for index, (name, step) in enumerate(given.items()):
+        if statuses.get(name) == "ok" and step != old[name]:
+            message = f"The step {name} has finished. Leave it out, or give the new step another id."
+            raise Invalid(Fault("step_finished", message, f"steps[{index}].id"))
+    ended = [step for name, step in old.items() if statuses[name] in ("ok", "skipped") and name not in given]
+    checked.plan["steps"] = [*checked.plan["steps"], *ended]
+    checked.input, checked.resumes, checked.earlier = before["input"], row["id"], stored["made"]
+    checked.finished = {name: ids for name, ids in stored["calls"].items() if statuses[name] == "ok"}
+    checked.earlier_ids = list(old)
+    call.request.run_id = call.request.run_id or row["run_id"] or ""
+
+
+def claim(journal: Journal, earlier_id: str, successor: str) -> Invalid | None:
+    """A second resume of one plan would not know what the first has done."""
+    row = calls.by_id(journal.connection, earlier_id)
+    if row is None or not row["request"]:
+        return _refusal("That plan is no longer kept.")
+    stored = calls.request_of(journal.sealer, row)
+    if other := stored.get("resumed_by"):
+        return _taken(other)
+    request = calls.seal_request(journal.sealer, earlier_id, stored | {"resumed_by": successor})
+    calls.change(journal.connection, row, request=request)
+    return None
+
+
+class Precedents:
+    """Finds, for each call of one step in turn, the earlier call that stands for it."""
+
+    def __init__(self, checked: "Checked", step: str, connection: Connection) -> None:
+        self._checked, self._step, self._connection = checked, step, connection
+        self._seen: Counter[str] = Counter()
+
+    def find(self, index: int, digest: str) -> str:
+        finished = self._checked.finished.get(self._step, ())
+        if index < len(finished):
+            return finished[index]
+        self._seen[digest] += 1
+        alike = [
+            call_id
+            for step, asked, call_id in self._checked.earlier
+            if asked == digest and self._stands(step, call_id)
+        ]
+        alike = list(dict.fromkeys(alike))
+        return alike[self._seen[digest] - 1] if self._seen[digest] <= len(alike) else ""
+
+    def _stands(self, step: str, call_id: str) -> bool:
+        """A call keeps its claim unless it surely had no effect. Under a new id, only effects are not redone."""
+        row = calls.by_id(self._connection, call_id)
+        if row is None or not row["fingerprint"]:
+            return False
+        if step == self._step:
+            return row["status"] not in ("cancelled", "expired")
+        is_new = self._step not in self._checked.earlier_ids
+        return is_new and row["risk"] != "read" and row["status"] in ("ok", "unknown")

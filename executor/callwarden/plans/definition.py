@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from callwarden.plans import format as form
+from callwarden.plans.evaluator import Evaluator
 from callwarden.plans.format import Json, PlanAction
 from callwarden.plans.graph import graph_of
-from callwarden.plans.evaluator import Evaluator
 from callwarden.plans.literals import literal_faults
 from callwarden.registry.declaration import Declaration, YamlDeclaration
 from callwarden.registry.tool import Definition, Tool
@@ -36,8 +36,8 @@ LISTING = dataclasses.replace(RUN_PLAN.listing, risk="critical", reaches_outside
 """A client that reads the risk must assume the worst. Policy sees each step's own."""
 
 
-async def published(place: str, declared: YamlDeclaration, evaluator: Evaluator) -> Definition:
-    assert declared.plan
+async def published(place: str, declared: YamlDeclaration, evaluator: Evaluator) -> PlanAction:
+    assert declared.plan is not None
     for key in ("sources", "egress", "secrets", "cache_seconds", "idempotent"):
         if getattr(declared, key):
             raise SetupError(f"{place}: a plan has only what its steps' tools have, so leave out {key}")
@@ -49,7 +49,7 @@ async def published(place: str, declared: YamlDeclaration, evaluator: Evaluator)
         except CallError as error:
             raise SetupError(f"{place}: {error}") from None
         if not (faults := graph.faults):
-            return Definition(place, declared, PlanAction(plan))
+            return PlanAction(plan)
     raise SetupError("\n".join(f"{place}: plan.{fault.field}: {fault.message}" for fault in faults))
 
 

@@ -10,7 +10,6 @@ from callwarden.audit.journal import Journal
 from callwarden.pipeline import artifacts, output, records
 from callwarden.pipeline.call import Call
 from callwarden.pipeline.result import UNKNOWN
-from callwarden.plans import format as form
 from callwarden.plans.checking import Checked
 from callwarden.plans.evaluator import as_object
 from callwarden.plans.outputs import State
@@ -29,7 +28,7 @@ _GO_ON = (
 )
 
 
-async def conclude(call: Call, run: Run, *, is_cancelled: bool) -> None:
+async def conclude(call: Call, run: Run, *, is_published: bool, is_cancelled: bool) -> None:
     """Fills in the call's result."""
     states = run.states
     faults = [fault for state in states.values() for fault in state.faults]
@@ -37,7 +36,6 @@ async def conclude(call: Call, run: Run, *, is_cancelled: bool) -> None:
     if all(state.status in ("ok", "skipped") for state in states.values()):
         try:
             value = await run.result()
-            is_published = call.tool.action != form.PlanAction()
             output.bound(call, value if is_published else as_object({"result": value, "steps": report}))
         except PASSING:
             raise
@@ -48,9 +46,15 @@ async def conclude(call: Call, run: Run, *, is_cancelled: bool) -> None:
             call.result.artifacts = [*list(files.values())[-_MAX_FILES:], *call.result.artifacts]
             return
     if any(state.status == "unknown" for state in states.values()):
-        status, code, advice = "unknown", UNKNOWN.code, "A step may or may not have had its effect; check that. "
+        status, code, advice = (
+            "unknown",
+            UNKNOWN.code,
+            "A step may or may not have had its effect; check that. ",
+        )
     else:
-        status, code, advice = ("cancelled", "plan_cancelled", "") if is_cancelled else ("failed", "plan_failed", "")
+        status, code, advice = (
+            ("cancelled", "plan_cancelled", "") if is_cancelled else ("failed", "plan_failed", "")
+        )
     summary = Fault(code, f"{_summary(states)} {advice}{_GO_ON.format(id=call.id)}")
     if status == "cancelled":  # Such a result is handed out without a look at the caller's rights.
         call.result.end(status, summary)
@@ -93,10 +97,16 @@ def write(journal: Journal, store: Store, call: Call, checked: Checked, states: 
     if row is None or row["status"] != calls.DELEGATED:
         return row["status"] if row else "unknown"
     own = {name: [outcome.call_id for outcome in state.outcomes] for name, state in states.items()}
-    made = [[name, digest, each.call_id] for name, state in states.items() for _, (digest, each) in sorted(state.made.items())]
+    made = [
+        [name, digest, each.call_id]
+        for name, state in states.items()
+        for _, (digest, each) in sorted(state.made.items())
+    ]
     parts = [part for _, _, call_id in made if (part := calls.by_id(connection, call_id))]
     stored: dict[str, Any] = calls.request_of(journal.sealer, row) | {
-        "parts": list(dict.fromkeys(part["id"] for part in parts if part["status"] in ("ok", "failed", "unknown"))),
+        "parts": list(
+            dict.fromkeys(part["id"] for part in parts if part["status"] in ("ok", "failed", "unknown"))
+        ),
         "plan": dataclasses.replace(checked, earlier=[], finished={}, uses={}, needs={}),
         "statuses": {name: state.status for name, state in states.items()},
         "calls": own,
@@ -108,12 +118,11 @@ def write(journal: Journal, store: Store, call: Call, checked: Checked, states: 
     ending = result.as_ending(journal.sealer, call.catalogue.settings.result_hours, claim=claim)
     calls.change(connection, row, request=calls.seal_request(journal.sealer, call.id, stored), **ending)
     artifacts.saver(store, call.id, call.artifacts)(journal)
-    record = records.outcome(journal.sealer, _without_values(call))
-    record.details["steps"] = [
+    outline = [
         {"id": name, "tool": state.step.get("tool"), "status": state.status, "calls": own[name]}
         for name, state in states.items()
     ]
-    journal.append(record)
+    journal.append(records.outcome(journal.sealer, _without_values(call), steps=outline))
     return result.status
 
 

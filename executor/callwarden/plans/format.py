@@ -27,7 +27,9 @@ _STEP = {
     "id": _ID | {"description": "The name by which other steps use this one's output."},
     "tool": {"type": "string", "maxLength": 256, "description": "The tool to call."},
     "arguments": {"type": "object", "description": "The tool's arguments."},
-    "value": {"description": "Instead of a tool: a value to compute, such as ${sum(column(sales, 'total'))}."},
+    "value": {
+        "description": "Instead of a tool: a value to compute, such as ${sum(column(sales, 'total'))}."
+    },
     "if": {
         "type": ["string", "boolean"],
         "description": "A condition. If it is false, the step is skipped, and so are the steps that need it.",
@@ -77,7 +79,12 @@ _RESUME = {
     "maxLength": 256,
     "description": "The call_id of a plan that failed. Its finished steps can be used, and do not run again.",
 }
-PUBLISHED_SCHEMA = {"type": "object", "properties": _PLAN, "required": ["steps"], "additionalProperties": False}
+PUBLISHED_SCHEMA = {
+    "type": "object",
+    "properties": _PLAN,
+    "required": ["steps"],
+    "additionalProperties": False,
+}
 SCHEMA = {"type": "object", "properties": _PLAN | {"resume": _RESUME}, "additionalProperties": False}
 
 _WHOLE = ("if", "for_each", "while", "merge")

@@ -37,7 +37,9 @@ class Graph:
     faults: list[Fault] = field(default_factory=list)
 
 
-async def graph_of(plan: Json, inputs: list[str] | None, describe: Callable[[Json], Awaitable[bytes]]) -> Graph:
+async def graph_of(
+    plan: Json, inputs: list[str] | None, describe: Callable[[Json], Awaitable[bytes]]
+) -> Graph:
     """`inputs` are the parameters of a published plan."""
     steps, graph = plan["steps"], Graph()
     ids = [step["id"] for step in steps]

@@ -17,7 +17,9 @@ _BIND_IT = "A value inside the quotes could change the query. Write :name there,
 def literal_faults(step: Json, place: str, tool: Tool) -> Iterator[Fault]:
     first = step.get("arguments", {})
     faults = _faults(first, tool)
-    later = [each for each in _faults(first | step["next"], tool) if each not in faults] if "next" in step else []
+    later = (
+        [each for each in _faults(first | step["next"], tool) if each not in faults] if "next" in step else []
+    )
     for key, found in (("arguments", faults), ("next", later)):
         yield from (moved(fault, f"{place}.{key}") for fault in found)
 
@@ -42,7 +44,9 @@ def _faults(arguments: Json, tool: Tool) -> list[Fault]:
 
 
 def _quotes_a_value(sql: str) -> bool:
-    return any("${" in quoted for quoted in re.sub(r"\$\{[^{}]*\}", "${", sql.replace("$${", "")).split("'")[1::2])
+    return any(
+        "${" in quoted for quoted in re.sub(r"\$\{[^{}]*\}", "${", sql.replace("$${", "")).split("'")[1::2]
+    )
 
 
 def _is_within(field: str, outer: str) -> bool:

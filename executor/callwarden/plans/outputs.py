@@ -109,7 +109,9 @@ class Outputs:
     async def unused(self) -> bytes:
         """The default result."""
         used = {name for uses in self._checked.uses.values() for name, _ in uses}
-        names = [[name, ""] for name, state in self.states.items() if name not in used and state.status == "ok"]
+        names = [
+            [name, ""] for name, state in self.states.items() if name not in used and state.status == "ok"
+        ]
         values = await self.named(names, "result")
         return as_object({name: values[name] for name, _ in names})
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from callwarden.audit.journal import Journal
 from callwarden.budgets.usage import run_of_plan
-from callwarden.identity.caller import Caller
-from callwarden.pipeline import output
+from callwarden.identity.authenticator import Authenticator
+from callwarden.identity.caller import Unauthenticated
 from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.pipeline import Pipeline
@@ -26,7 +26,7 @@ from callwarden.tasks.events import heard
 from callwarden.tasks.job import Job
 from callwarden.tasks.tasks import Submission, Tasks
 from callwarden.telemetry import logs
-from callwarden_policy.errors import CallError, Denied, Failed, Fault
+from callwarden_policy.errors import CallError, Failed, Fault
 from callwarden_sandbox.limits import Limits
 
 KIND = "plan"
@@ -41,6 +41,7 @@ _GOES_ON = "Do not repeat the call; the plan goes on by itself, as task {task}."
 class Plans:
     pipeline: Pipeline
     tasks: Tasks
+    authenticator: Authenticator
     evaluator: Evaluator
 
     def __post_init__(self) -> None:
@@ -71,6 +72,7 @@ class Plans:
             "scope": call.caller.scope,
             "origin": call.request.origin.given,
             "tool": call.tool.name,
+            "is_published": call.tool.definition is not RUN_PLAN,
             "limits": call.limits.model_dump(),
             "max_output_bytes": call.request.max_output_bytes,
         }
@@ -84,7 +86,11 @@ class Plans:
 
     async def wait(self, call: Call) -> None:
         """Until the plan has ended, waits for a person, or has kept its caller long enough."""
-        task_id, release, reading = rows.task_of(call.result.call_id), self.pipeline.release, self._store.reading
+        task_id, release, reading = (
+            rows.task_of(call.result.call_id),
+            self.pipeline.release,
+            self._store.reading,
+        )
         end = time.monotonic() + min(WAIT_SECONDS, call.limits.wall_seconds)
         with self.tasks.reading.bell.listening(task_id) as listener:
             while (task := rows.by_id(reading, task_id)) and task["status"] in ("queued", "running"):
@@ -96,24 +102,34 @@ class Plans:
             return
         if row["status"] != calls.DELEGATED:
             try:
-                call.result = await release.result(self.tasks.resolve(call.caller), row)
+                call.result = await release.result(self.authenticator.resolve(call.caller), row)
+            except Unauthenticated as error:
+                first.end("denied", Fault("credential_revoked", f"The result is withheld. {error}"))
             except CallError as error:
                 call.result = Result(row["id"]).end_with(error)
             call.result.repairs, call.result.replayed = first.repairs, first.replayed
         elif task["status"] == "pending_approval":
-            held = ", ".join(step["call_id"] for step in reading.execute(rows.OPEN_STEPS, id=task_id).fetchall()[:20])
+            held = ", ".join(
+                step["call_id"] for step in reading.execute(rows.OPEN_STEPS, id=task_id).fetchall()[:20]
+            )
             message = f"A person must approve these calls of the plan: {held}. Tell the user. "
             first.end("running", Fault("step_awaits_approval", message + _GOES_ON.format(task=task_id)))
         else:
-            first.end("running", Fault("still_running", "The plan has not ended. " + _GOES_ON.format(task=task_id)))
+            first.end(
+                "running", Fault("still_running", "The plan has not ended. " + _GOES_ON.format(task=task_id))
+            )
 
     async def _run(self, job: Job) -> Outcome:
         checked = Checked(**job.payload["checked"])
         run = Run(job, self._store, self.evaluator, checked)
         await run.steps()
         call = self._call_of(job)
-        await ending.conclude(call, run, is_cancelled=job.is_cancelled)
-        write = functools.partial(ending.write, store=self._store, call=call, checked=checked, states=run.states)
+        await ending.conclude(
+            call, run, is_published=job.payload["is_published"], is_cancelled=job.is_cancelled
+        )
+        write = functools.partial(
+            ending.write, store=self._store, call=call, checked=checked, states=run.states
+        )
         status = await job.write(write, large=len(call.result.output) > 100_000 or bool(call.artifacts))
         self.pipeline.metrics.count(call)
         logs.log_call(call)

@@ -69,7 +69,9 @@ class Run:
             raise
         except CallError as error:
             state.status = error.status
-            state.faults += (dataclasses.replace(each, field=each.field or state.place) for each in error.faults)
+            state.faults += (
+                dataclasses.replace(each, field=each.field or state.place) for each in error.faults
+            )
         self._ended[name].set()
         done = sum(event.is_set() for event in self._ended.values())
         failed = [each for each, other in self.states.items() if other.faults]
@@ -124,7 +126,9 @@ class Run:
             if changes is None:
                 return
             arguments = json.dumps(json.loads(first) | changes, ensure_ascii=False)
-        message = f"while still holds after {form.most_calls(step)} calls. Raise max_iterations, or ask for less."
+        message = (
+            f"while still holds after {form.most_calls(step)} calls. Raise max_iterations, or ask for less."
+        )
         raise Failed(Fault("iteration_limit", message, f"{state.place}.max_iterations"))
 
     async def _merge(self, state: State) -> None:
@@ -139,7 +143,9 @@ class Run:
             else:
                 parts.append(await self.outputs.of_call(outcome))
             if sum(map(len, parts)) > MAX_VALUE_BYTES:
-                message = f"Together the outputs are larger than {MAX_VALUE_BYTES >> 20} MB. Take less in merge."
+                message = (
+                    f"Together the outputs are larger than {MAX_VALUE_BYTES >> 20} MB. Take less in merge."
+                )
                 raise Failed(Fault("output_limit", message, place))
 
         async def values() -> dict[str, bytes]:

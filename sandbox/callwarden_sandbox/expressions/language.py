@@ -54,7 +54,9 @@ def _parser() -> Any:
 class Expression:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_LENGTH:
-            raise Wrong(f"An expression may have {MAX_LENGTH} characters. Split it with steps that have a value.")
+            raise Wrong(
+                f"An expression may have {MAX_LENGTH} characters. Split it with steps that have a value."
+            )
         self._text, self._is_path = text, bool(_PATH.fullmatch(text))
         try:
             self._tree = Tree(_parser().compile(text, disable_check=True).serialize())
@@ -71,14 +73,18 @@ class Expression:
             _environment(self._names, functions.named()).compile(self._text)
         except RuntimeError as error:
             if unknown := _UNDECLARED.findall(str(error)):
-                raise Wrong(f"There is no function {unknown[-1]!r} of this form. There are {_FUNCTIONS}.") from None
+                raise Wrong(
+                    f"There is no function {unknown[-1]!r} of this form. There are {_FUNCTIONS}."
+                ) from None
 
     def value(self, values: Mapping[str, Any]) -> Any:
         if self._is_path and self._names:
             return self._followed(values)
         data = {name: values[name] for name in self._names}
         if _holds_nul(data):
-            raise Wrong("CEL would cut a text at its NUL character. Only a plain path, such as a.b, takes one.")
+            raise Wrong(
+                "CEL would cut a text at its NUL character. Only a plain path, such as a.b, takes one."
+            )
         try:
             result = self._program.eval(data=data)
             value = result.plain_value()

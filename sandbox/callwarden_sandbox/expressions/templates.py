@@ -82,4 +82,6 @@ def _plain(value: Any) -> str:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else _plain(value) if isinstance(value, datetime) else as_json(value)
+    return (
+        value if isinstance(value, str) else _plain(value) if isinstance(value, datetime) else as_json(value)
+    )

@@ -34,6 +34,7 @@ from callwarden.notices.approvers import tell_approvers
 from callwarden.notices.notifier import Notifier
 from callwarden.notices.outbox import Outbox
 from callwarden.outside.egress import Egress
+from callwarden.pipeline import references
 from callwarden.pipeline.admission import Admission
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.cache import Cache
@@ -107,6 +108,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         upstreams = Upstreams(sandbox, egress, reloader, store, committer)
         stack.push_async_callback(upstreams.aclose)
         runner = Runner(sandbox, Queries(sandbox, locator, authority), egress, notifier, upstreams)
+        runner.analyst.asks["result"] = functools.partial(references.answer, authority)
         finder = await stack.enter_async_context(contextlib.aclosing(Finder(workspace, reloader, authority)))
         metrics = Metrics()
         pipeline = Pipeline(

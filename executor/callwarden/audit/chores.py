@@ -81,7 +81,9 @@ class Chores:
                 row[0] for row in self._store.reading.execute(_ERASURES, after=self._seen, last=last)
             }:
                 self._core.pipeline.execution.cache.forget(tenant)
+                self._core.pipeline.release.recent.forget(tenant)
         self._seen = last
+        self._core.pipeline.release.recent.sweep()
 
     def _start(self, name: str, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
         running = name in self._tasks and not self._tasks[name].done()

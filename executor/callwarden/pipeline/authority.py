@@ -98,6 +98,8 @@ class Authority:
                 Fault("policy_denied", "This query needs approval, which a running tool cannot ask for.")
             )
         _check_sources(call, decision.obligations)
+        if touched not in call.read:
+            call.read.append(touched)
         return decision.obligations
 
     async def _adds_a_need_for_approval(self, call: Call, touched: Touched) -> bool:

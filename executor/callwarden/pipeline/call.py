@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -28,6 +28,7 @@ from callwarden_sandbox.limits import DEFAULT_LIMITS
 
 if TYPE_CHECKING:
     from callwarden.pipeline.artifacts import Artifact
+    from callwarden.pipeline.grounds import Ground
 
 MAX_INLINE_BYTES = 3_000_000
 """With errors and prints on top, a reply stays under the 4 MB that gRPC clients take by default."""
@@ -95,6 +96,12 @@ class Call:
         self.artifacts: list[Artifact] = []
         self.output_summary: dict[str, Any] | None = None
         self.whole_output = b""
+        self.read: list[Touched] = []
+        """What policy let it read on its way, through the cache too."""
+        self.referred: dict[str, bytes] = {}
+        self.grounds: list[Ground] = []
+        self.applied: list[tuple[Touched, Sequence[object]]] = []
+        """What the referred results read, and under which filters and masks."""
 
     @property
     def tool(self) -> Tool:

@@ -156,7 +156,7 @@ class Ledger:
         row = (
             self._row(call) if result.artifacts and not seen else None
         )  # Artifacts are released through a call.
-        if ending and call.queries:
+        if ending and call.read:
             ending["request"] = self._request(call)
         record = (
             records.outcome(self._sealer, call)
@@ -199,7 +199,7 @@ class Ledger:
             "fingerprint": self.fingerprint(call),
             "request": self._request(call),
             "status": call.result.status,
-            "result": call.result.sealed(self._sealer) if held else None,
+            "result": call.result.sealed(self._sealer) if held or call.result.is_referable else None,
             "expires_at": now(timedelta(hours=hours)) if hours else None,
             **dict.fromkeys(("created_at", "updated_at"), now()),
             **self._ours,
@@ -207,11 +207,12 @@ class Ledger:
 
     def _request(self, call: Call) -> bytes:
         """What running the call later needs, and what policy is asked again before its result is released."""
-        read = [call.touched, *(query["query"] for query in call.queries if "rows" in query)]
+        read = [call.touched, *call.read]
         stored = {
             "caller": call.caller,
             "arguments": call.arguments,
             "touched": list({to_json(each): each for each in read}.values()),
+            **({"grounds": call.grounds} if call.grounds else {}),
             "idempotency_key": call.request.idempotency_key,
             "max_output_bytes": call.request.max_output_bytes,
             "origin": call.request.origin.given,

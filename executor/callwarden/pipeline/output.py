@@ -14,7 +14,11 @@ _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(No
 
 
 def bound(call: Call, output: bytes | Table) -> None:
-    text = call.whole_output = output.text if isinstance(output, Table) else output
+    text = output.text if isinstance(output, Table) else output
+    is_analytics = call.tool.action.kind == "analytics"
+    if is_analytics and text.startswith(b'{"'):  # After the cache, since each call has an id of its own.
+        text = b'{"call_id":"%s",%s' % (call.id.encode(), text[1:])
+    call.whole_output = text
     if isinstance(output, Table) and not call.tool.definition.output:
         # Our own runner encoded and capped it. Parsing it here would take as long as the query did.
         call.output_summary = {"type": "object", "bytes": len(text), "rows": output.rows}
@@ -26,6 +30,8 @@ def bound(call: Call, output: bytes | Table) -> None:
         shape = {"type": _TYPES.get(type(value), "number"), "bytes": len(text)}
         call.output_summary = shape if rows is None else shape | {"rows": len(rows)}
     call.result.status, call.result.output = "ok", text
+    if "create_chart" in call.catalogue.tools:
+        call.result.is_referable = is_analytics or "rows" in call.output_summary or b"[{" in text
     call.result.artifacts = [artifact.reference for artifact in call.artifacts]
     fit(call)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from callwarden.audit.committer import NotRecorded
 from callwarden.identity.caller import Caller
 from callwarden.metrics import Metrics
-from callwarden.pipeline import output
+from callwarden.pipeline import output, references
 from callwarden.pipeline.admission import Admission, Overloaded
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.call import Call, Request
@@ -101,6 +101,7 @@ class Pipeline:
                     "unknown", UNKNOWN, Fault(error.code, "The outcome could not be recorded.")
                 )
             return call.result.end_with(error)
+        self.release.recent.keep(call)
         for observer in self.observers:
             observer(call)
         return call.result
@@ -135,6 +136,7 @@ class Pipeline:
             if call.held and call.arguments != call.validated:
                 raise Denied(_NOT_AS_APPROVED)
         await self.runner.resolve(call)
+        await references.resolve(call, self.release)
 
         # 5. Policy, approval and budgets, then commit the start. A call that loses a race returns the winner.
         self.execution.check_circuit(call)

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.artifacts import NoSuchArtifact, Stored
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.call import Call, Request
+from callwarden.pipeline.grounds import REFERRING, Ground, Referred, grounds_of, inherit_labels, whole_output
+from callwarden.pipeline.recent import Recent
 from callwarden.pipeline.result import Result
 from callwarden.registry.reloader import Reloader
 from callwarden.store import calls
@@ -18,6 +20,7 @@ from callwarden.store.store import Store
 from callwarden_policy.errors import Denied, Fault, Invalid
 
 type _CallerNow = Callable[[], Awaitable[Caller]]
+_Applied = list[tuple[Touched, Sequence[object]]]
 
 MAX_WAIT_SECONDS = 60
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.002, 0.1
@@ -40,6 +43,7 @@ class Release:
     authority: Authority
     reloader: Reloader
     stopping: bool = False
+    recent: Recent = field(default_factory=Recent)
 
     async def get_call(
         self, caller_now: _CallerNow, call_id: str, wait_seconds: float, waiting: tuple[str, ...] = calls.OPEN
@@ -84,7 +88,10 @@ class Release:
     async def artifact(self, caller: Caller, artifact_id: str) -> Stored:
         try:
             stored = Stored(self.store, artifact_id)
-            await self.check(caller, self._own(caller, stored.call_id))
+            row = self._own(caller, stored.call_id)
+            if not row["request"] and row["tool"] in REFERRING:  # What it was made from is no longer known.
+                raise NoSuchArtifact
+            await self.check(caller, row)
         except (Denied, Invalid):
             raise NoSuchArtifact from None
         return stored
@@ -95,19 +102,38 @@ class Release:
             raise Invalid(_NO_SUCH_CALL)
         return row
 
+    async def referred(self, caller: Caller, call_id: str) -> tuple[Referred, _Applied]:
+        """A whole output, for a later call to build on. Raises Invalid or Denied."""
+        referred = self.recent.find(caller.tenant, caller.scope, call_id)
+        if referred is None:
+            row = self._own(caller, call_id)
+            if not (row["status"] == "ok" and row["result"] and row["request"]):
+                raise Invalid(_NO_SUCH_CALL)
+            whole = whole_output(self.store, Result.of(self.store.sealer, row))
+            if whole is None:
+                raise Invalid(_NO_SUCH_CALL)
+            referred = Referred(whole, grounds_of(self.store.sealer, row))
+        return referred, await self._judge(caller, referred.grounds, "ok")
+
     async def check(self, caller: Caller, row: Row) -> None:
+        await self._judge(caller, grounds_of(self.store.sealer, row), row["status"])
+
+    async def _judge(self, caller: Caller, grounds: list[Ground], status: str) -> _Applied:
         """Policy is asked as if the caller had used nothing, since handing out a result uses nothing."""
-        asking = Call(caller, Request(row["tool"], run_id=row["run_id"] or ""), self.reloader.catalogue)
-        try:
-            await self.authority.find(asking)
-            if row["request"]:
-                stored = calls.request_of(self.store.sealer, row)
-                asking.arguments = stored["arguments"]
-                for touched in stored["touched"]:
-                    asking.touched = Touched.model_validate(touched)
-                    await self.authority.decide(asking)
-            allowed = asking.rights == row["rights"]
-        except (Denied, Invalid):
-            allowed = False
-        if not allowed:
-            raise Denied(Fault("rights_changed", _WITHHELD.format(status=row["status"])))
+        withheld, applied = Denied(Fault("rights_changed", _WITHHELD.format(status=status))), _Applied()
+        for ground in grounds:
+            asking = Call(caller, Request(ground.tool, run_id=ground.run_id), self.reloader.catalogue)
+            asking.arguments = ground.arguments
+            try:
+                await self.authority.find(asking)
+                if len(grounds) > 1 and ground is grounds[0]:
+                    inherit_labels(asking, grounds)
+                for asking.touched in ground.touched:
+                    decision = await self.authority.decide(asking)
+                    if ground.tool not in REFERRING:
+                        applied.append((asking.touched, decision.obligations.data_rules))
+            except (Denied, Invalid):
+                raise withheld from None
+            if asking.rights != ground.rights:
+                raise withheld
+        return applied

@@ -40,10 +40,11 @@ class Result:
     stdout: str = ""
     stderr: str = ""
     artifacts: list[dict[str, Any]] = field(default_factory=list)
+    is_referable: bool = False
 
     def end(self, status: str, *faults: Fault, retryable: bool = False, retry_after: float = 0) -> Self:
         self.status, self.faults, self.retryable, self.retry_after = status, faults, retryable, retry_after
-        self.output, self.artifacts, self.cache_age = b"", [], None
+        self.output, self.artifacts, self.cache_age, self.is_referable = b"", [], None, False
         return self
 
     def end_with(self, error: CallError) -> Self:

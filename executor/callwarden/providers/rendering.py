@@ -24,7 +24,7 @@ def model_text(result: Result) -> str:
     output = result.output or b"null"
     if files := [each for each in result.artifacts if each["id"].encode() not in output]:
         told["artifacts"] = files
-    if result.replayed or files:
+    if result.replayed or files or (result.is_referable and result.call_id.encode() not in output):
         output = b'%s,"output":%s}' % (to_json(told)[:-1], output)
     return output.decode(errors="replace")
 

@@ -45,6 +45,8 @@ from callwarden.pipeline.pipeline import Pipeline
 from callwarden.pipeline.queries import Queries
 from callwarden.pipeline.release import Release
 from callwarden.pipeline.runner import Runner
+from callwarden.plans.evaluator import Evaluator
+from callwarden.plans.plans import Plans
 from callwarden.registry.reloader import Reloader
 from callwarden.search.finder import Finder
 from callwarden.store.store import Store
@@ -131,6 +133,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         stack.push_async_callback(resumer.stop, 0)
         background = Tasks(store, committer, authenticator, pipeline, resumer, outbox)
         background.kinds[single.KIND] = single.run
+        Plans(pipeline, background, authenticator, Evaluator(sandbox))
         stack.push_async_callback(background.foreman.stop, 0)
         core = Core(
             workspace,

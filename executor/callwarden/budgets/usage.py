@@ -14,6 +14,7 @@ from callwarden.store.tables import usage
 
 TOTALS = ("calls", "iterations", "cpu_seconds", "tokens", "cost")
 LABEL, SUM = "label:", "sum:"
+_OF_PLAN = "callwarden.plan."
 MILLION = 1_000_000
 """Amounts are whole millionths, so that 0.1 + 0.2 does not pass a budget of 0.3."""
 _KEPT_HOURS = 31 * 24
@@ -34,13 +35,23 @@ _PURGE = delete(usage).where(usage.c.hour < bindparam("before"))
 type Counters = Mapping[str, float]
 
 
+def run_of_plan(call_id: str) -> str:
+    """Groups, in the audit, the steps of a plan that was given no run."""
+    return f"{_OF_PLAN}{call_id}"
+
+
+def counted_run(run_id: str) -> str:
+    """Such a plan starts no run of its own, or its steps would escape what the caller has used and read."""
+    return "" if run_id.startswith(_OF_PLAN) else run_id
+
+
 class Account:
     """The counters that one caller's call, in one run, adds to."""
 
     def __init__(self, caller: Caller, run_id: str, window_hours: int) -> None:
         self._owners = {"caller": f"caller/{caller.scope[:32]}", "tenant": f"tenant/{caller.tenant}"}
-        self.has_run = bool(run_id)
-        if run_id:
+        self.has_run = bool(counted_run(run_id))
+        if self.has_run:
             self._owners["run"] = "run/" + hashlib.sha256(f"{caller.scope}{run_id}".encode()).hexdigest()[:32]
         self._window_hours = window_hours
 

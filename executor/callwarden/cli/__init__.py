@@ -15,6 +15,7 @@ from callwarden.cli import (
     mcp,
     model,
     operating,
+    plans,
     tasks,
     upstream,
 )
@@ -42,6 +43,7 @@ class _Commands(click.Group):
         importing.importing,
         keys.keys,
         tasks.tasks,
+        plans.plans,
         audit.audit,
         mcp.mcp,
         model.model,

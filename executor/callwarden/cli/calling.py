@@ -84,7 +84,7 @@ def call(
         result = client.call(tool, text, timeout=timeout, **options)
     print_result(
         client.wait(result.call_id, timeout)
-        if wait and not check and result.status == "pending_approval"
+        if wait and not check and result.status in ("pending_approval", "running")
         else result
     )
 
@@ -146,6 +146,7 @@ def _print_tools(found: list["ToolInfo"], as_json: bool) -> None:
 @click.option("--query", help="Just the tools that best fit this request.")
 @click.option("--limit", type=click.IntRange(1, 50), default=5, show_default=True, help="With --query.")
 @click.option("--pair", is_flag=True, help="find_tools and call_tool in place of the whole list.")
+@click.option("--plans", is_flag=True, help="Add run_plan.")
 @with_client
 def export_tools(client: "Client", format: Any, only: tuple[str, ...], **options: Any) -> None:
     """Print the tools as a model provider's definitions. Notes on them go to standard error."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
+@click.option("--plans", flag_value="true", default="", help="List run_plan too.")
 @click.option(
     "--tools",
     type=click.Choice(["all", "search"]),

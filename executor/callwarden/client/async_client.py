@@ -15,13 +15,14 @@ from callwarden.client.exchanges import (
     TurnOptions,
     UsageOptions,
 )
+from callwarden.client.plans import AsyncPlanMethods
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
 from callwarden.client.tasks import AsyncTaskMethods
 from callwarden.client.turns import Definitions, Format, Turn
 from callwarden.v1 import tools_pb2 as pb
 
 
-class AsyncClient(AsyncAuditMethods, AsyncTaskMethods):
+class AsyncClient(AsyncAuditMethods, AsyncPlanMethods, AsyncTaskMethods):
     """`Client` for asyncio. Make it inside the event loop. Cancelling a call stops its tool."""
 
     _grpc = grpc.aio

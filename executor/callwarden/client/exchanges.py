@@ -39,6 +39,7 @@ class ExportOptions(TypedDict, total=False):
     query: str | None
     limit: int
     pair: bool
+    plans: bool
 
 
 class TurnOptions(TypedDict, total=False):

@@ -15,13 +15,14 @@ from callwarden.client.exchanges import (
     TurnOptions,
     UsageOptions,
 )
+from callwarden.client.plans import PlanMethods
 from callwarden.client.results import Approval, Result, RunUsage, ToolInfo
 from callwarden.client.tasks import TaskMethods
 from callwarden.client.turns import Definitions, Format, Turn
 from callwarden.v1 import tools_pb2 as pb
 
 
-class Client(AuditMethods, TaskMethods):
+class Client(AuditMethods, PlanMethods, TaskMethods):
     """A blocking client, which threads may share. Timeouts are in seconds."""
 
     _grpc = grpc

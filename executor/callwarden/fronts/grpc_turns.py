@@ -14,6 +14,7 @@ from callwarden.fronts.grpc_door import Context, Door, origin_of
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.call import Request
 from callwarden.pipeline.result import Result
+from callwarden.plans import definition as plans
 from callwarden.providers import export, formats, turn
 from callwarden.providers.choice import Choice
 from callwarden.providers.format import Answer, Format
@@ -125,12 +126,14 @@ class Turns:
         # A workspace's own tool of such a name is the one that a call would reach.
         built_in = {each.name: offered.get(each.name, each) for each in pair.LISTINGS}
         chosen = {name: each for name, each in built_in.items() if request.pair or name in (only or ())}
+        if request.plans or plans.LISTING.name in (only or ()):
+            chosen[plans.LISTING.name] = offered.get(plans.LISTING.name, plans.LISTING)
         if request.query:
             found = await self._search(caller, request.query, request.limit, only)
             chosen |= {tool.name: tool.listing for tool in found}
         elif only is not None or not request.pair:
             chosen |= {name: each for name, each in offered.items() if only is None or name in only}
-        missing = sorted(only.difference(offered, built_in)) if only and not request.page_token else []
+        missing = sorted(only.difference(offered, chosen)) if only and not request.page_token else []
         notes = [export.Note(name, "unknown_tool", _NO_SUCH_TOOL) for name in missing[: turn.MAX_CALLS]]
         return list(chosen.values()), notes
 

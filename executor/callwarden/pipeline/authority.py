@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from callwarden.budgets.switches import disabled_tools
-from callwarden.budgets.usage import NO_HISTORY
+from callwarden.budgets.usage import NO_HISTORY, counted_run
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.call import Call
@@ -59,7 +59,9 @@ class Authority:
         disabled = disabled_tools(self._connection, call.caller)
         call.result.revision = self._policy.revision
         asked, known = call.request.tool, call.catalogue.tools
-        if tool := known.get(original(asked, known) if call.request.published else asked):
+        if tool := known.get(
+            original(asked, known) if call.request.published else asked
+        ) or call.catalogue.unlisted.get(asked):
             [access] = await self._access(call.caller, call.catalogue, [tool])
             call.found = tool.seen_by(call.caller.tenant)
             call.hidden_because = [reason.fault() for reason in access.hidden]
@@ -117,6 +119,10 @@ class Authority:
     async def _access(self, caller: Caller, catalogue: Catalogue, tools: Sequence[Tool]) -> list[Access]:
         keyed = [tool.seen_by(caller.tenant).keyed for tool in tools]
         answers = await self._policy.access((caller.key, caller.facts), keyed)
+        for index, tool in enumerate(tools):
+            if tool.steps and not answers[index].hidden:  # A published plan is hidden with any of its tools.
+                of_steps = await self._access(caller, catalogue, tool.steps)
+                answers[index] = next((each for each in of_steps if each.hidden), answers[index])
         if any(tool.describes_sources for tool in tools) and not await self.free_form(caller, catalogue):
             return [
                 _NO_SOURCE if tool.describes_sources else each
@@ -135,7 +141,7 @@ class Authority:
             "arguments": call.arguments,
             "query": vars(touched),
             "approval": {"state": "approved" if call.held else "none", "approvers": approvers},
-            "run": {"id": call.request.run_id},
+            "run": {"id": counted_run(call.request.run_id)},
             "time": now(),
         }
         return given | {"usage": call.history or NO_HISTORY} if self._policy.reads_usage else given

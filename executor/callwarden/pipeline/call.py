@@ -29,6 +29,7 @@ from callwarden_sandbox.limits import DEFAULT_LIMITS
 if TYPE_CHECKING:
     from callwarden.pipeline.artifacts import Artifact
     from callwarden.pipeline.grounds import Ground
+    from callwarden.plans.checking import Checked
 
 MAX_INLINE_BYTES = 3_000_000
 """With errors and prints on top, a reply stays under the 4 MB that gRPC clients take by default."""
@@ -63,6 +64,13 @@ class Call:
 
     on_progress: "Callable[[Call, Progress], None] | None" = None
     """Told what the tool reports. It must neither wait nor raise."""
+    plan: "Checked | None" = None
+    is_delegated = False
+    """A task has taken it over, and will record how it ends."""
+    waits = True
+    """Whether somebody is on the line for the end of a delegated call."""
+    notify = ""
+    """The channel that such a task tells when it ends."""
 
     def __init__(
         self, caller: Caller, request: Request, catalogue: Catalogue, held: Row | None = None
@@ -113,6 +121,10 @@ class Call:
         return self.tool.declaration.risk != "read"
 
     @property
+    def is_plan(self) -> bool:
+        return self.found is not None and self.found.action.kind == "plan"
+
+    @property
     def may_have_acted(self) -> bool:
         return self.started and self.has_side_effects
 
@@ -120,7 +132,7 @@ class Call:
     def is_kept(self) -> bool:
         """A plain read can simply be made again, so it leaves audit records but no stored call."""
         waits = self.held is not None or self.result.status == "pending_approval"
-        return self.has_side_effects or bool(self.request.idempotency_key) or waits
+        return self.has_side_effects or bool(self.request.idempotency_key) or waits or self.is_plan
 
     @property
     def rights(self) -> str:

@@ -53,9 +53,8 @@ class Forgetting:
         row = calls.by_id(connection, call_id)
         assert row
         tenant, status = row["tenant"], row["status"]
-        if (
-            status == "running"
-        ):  # Its outcome is yet to be written, and nobody may say now that it did not act.
+        # Its outcome is yet to be written, and nobody may say now that it did not act.
+        if status in ("running", calls.DELEGATED):
             return tenant, {"running_calls": 1}
         if call_id not in self._whole:
             if approval := Approval.find(connection, journal.sealer, call_id):

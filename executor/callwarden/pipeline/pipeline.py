@@ -5,6 +5,7 @@ import logging
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from callwarden.audit.committer import NotRecorded
 from callwarden.identity.caller import Caller
@@ -27,6 +28,9 @@ from callwarden.telemetry.stopwatch import Stopwatch
 from callwarden_policy.errors import CallError, Denied, Fault, Invalid
 from callwarden_policy.opa.client import PolicyError
 from callwarden_sandbox.limits import Stopped
+
+if TYPE_CHECKING:
+    from callwarden.plans.plans import Plans
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +63,7 @@ class Pipeline:
     stopwatch: Callable[[Call], Stopwatch]
     observers: list[Callable[[Call], None]] = field(default_factory=list)
     """Told of each call once it is on record. They must neither wait nor raise."""
+    plans: "Plans" = field(init=False)
 
     async def call(self, caller: Caller, request: Request) -> Result:
         return await self.run(Call(caller, request, self.reloader.catalogue))
@@ -67,7 +72,10 @@ class Pipeline:
         """Raises Overloaded before anything else happens. After that, every ending is a recorded Result."""
         call.watch = self.stopwatch(call)
         try:
-            return await self._run(call)
+            await self._run(call)
+            if call.result.status == "running" and call.is_plan and call.waits and not call.held:
+                await self.plans.wait(call)  # Without a place, which its steps need.
+            return call.result
         except Overloaded as error:
             call.result.end("denied", Fault("overloaded", str(error)))
             raise
@@ -137,6 +145,8 @@ class Pipeline:
                 raise Denied(_NOT_AS_APPROVED)
         await self.runner.resolve(call)
         await references.resolve(call, self.release)
+        if call.is_plan:
+            await self.plans.check(call)
 
         # 5. Policy, approval and budgets, then commit the start. A call that loses a race returns the winner.
         self.execution.check_circuit(call)
@@ -148,7 +158,10 @@ class Pipeline:
 
         # 6. Take the output from the cache or run in the jail, and bound it.
         call.watch.enter("run")
-        output.bound(call, await self.execution.output(call))
+        if call.plan:
+            await self.plans.delegate(call)
+        else:
+            output.bound(call, await self.execution.output(call))
 
     async def _repeats_earlier_call(self, call: Call) -> bool:
         while earlier := self.ledger.earlier(call):
@@ -200,6 +213,8 @@ class Pipeline:
 
     def _record(self, call: Call) -> asyncio.Future[None] | None:
         result = call.result
+        if call.is_delegated:
+            return None
         if (
             call.held
             and not call.committed

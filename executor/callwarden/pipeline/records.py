@@ -62,7 +62,7 @@ def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
     return record
 
 
-def outcome(sealer: Sealer, call: Call) -> Record:
+def outcome(sealer: Sealer, call: Call, **more: Any) -> Record:
     summary = call.output_summary
     details = {
         "caller": call.caller.facts,
@@ -74,7 +74,7 @@ def outcome(sealer: Sealer, call: Call) -> Record:
         "cache_age_seconds": call.result.cache_age,
         "artifacts": [artifact["id"] for artifact in call.result.artifacts] or None,
     }
-    return _record(sealer, call, "outcome", call.result.status, details)
+    return _record(sealer, call, "outcome", call.result.status, details | more)
 
 
 def _record(sealer: Sealer, call: Call, kind: str, status: str, details: dict[str, Any]) -> Record:

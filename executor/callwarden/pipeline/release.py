@@ -64,7 +64,7 @@ class Release:
             if result.status != last:
                 yield result
             last = result.status
-            unchanged = (last,) if last == "pending_approval" else ("approved", "running")
+            unchanged = (last,) if last == "pending_approval" else ("approved", "running", calls.DELEGATED)
 
     async def settled(self, row: Row, seconds: float, waiting: tuple[str, ...]) -> Row:
         """Polls, because the call may belong to another process."""
@@ -112,11 +112,21 @@ class Release:
             whole = whole_output(self.store, Result.of(self.store.sealer, row))
             if whole is None:
                 raise Invalid(_NO_SUCH_CALL)
-            referred = Referred(whole, grounds_of(self.store.sealer, row))
+            grounds = [
+                each for made in (row, *self._parts(row)) for each in grounds_of(self.store.sealer, made)
+            ]
+            referred = Referred(whole, grounds)
         return referred, await self._judge(caller, referred.grounds, "ok")
 
     async def check(self, caller: Caller, row: Row) -> None:
         await self._judge(caller, grounds_of(self.store.sealer, row), row["status"])
+        for part in self._parts(row):
+            await self.check(caller, part)
+
+    def _parts(self, row: Row) -> list[Row]:
+        """A plan's result is made of its steps'."""
+        ids = calls.request_of(self.store.sealer, row).get("parts", ()) if row["request"] else ()
+        return [part for call_id in ids if (part := calls.by_id(self.store.reading, call_id))]
 
     async def _judge(self, caller: Caller, grounds: list[Ground], status: str) -> _Applied:
         """Policy is asked as if the caller had used nothing, since handing out a result uses nothing."""

@@ -68,7 +68,7 @@ class Result:
     @classmethod
     def of(cls, sealer: Sealer, row: Row) -> Self:
         result = cls(row["id"], row["status"], revision=row["policy_revision"])
-        if row["status"] in ("approved", "running"):
+        if row["status"] in ("approved", "running", calls.DELEGATED):
             return result.end("running", _RUNNING, retryable=True)
         if not row["result"]:
             message = f"The call ended as {row['status']}, but its result is no longer kept."

@@ -15,6 +15,7 @@ from callwarden.outside.egress import Egress
 from callwarden.pipeline.call import Call
 from callwarden.pipeline.host import Host
 from callwarden.pipeline.queries import Queries
+from callwarden.plans.format import PlanAction
 from callwarden.registry.tool import HttpAction, NotifyAction, SqlAction, Step
 from callwarden.upstream.endpoint import McpAction
 from callwarden.upstream.upstreams import Upstreams
@@ -71,6 +72,8 @@ class Runner:
                 return await self.analyst.run(call, action)
             case NotifyAction():
                 return await notifications.run(call, self._notifier)
+            case PlanAction():
+                raise AssertionError("A plan is delegated to a task.")
 
     async def _step(self, call: Call, step: Step) -> bytes:
         await self._queries.wait_for_sources(call)

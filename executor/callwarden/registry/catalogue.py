@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from callwarden.bi.folder import ModelFolder, read_models
 from callwarden.notices import definition as notifications
 from callwarden.outside import secrets
+from callwarden.plans import definition as plans
 from callwarden.registry import sql_tools
 from callwarden.registry.declaration import YamlDeclaration
 from callwarden.registry.folder import ToolFolder
@@ -33,6 +35,11 @@ class Catalogue:
     complete: bool = True
     """False when a broken file has no earlier state, so that its tools' parameters are not known."""
     models: ModelFolder = field(default_factory=ModelFolder)
+
+    @cached_property
+    def unlisted(self) -> dict[str, Tool]:
+        """Tools that can be called, but are offered only on request."""
+        return {plans.LISTING.name: Tool(plans.RUN_PLAN, self.settings)}
 
 
 async def build(loader: Loader, folder: ToolFolder, settings: Settings, earlier: Catalogue) -> Catalogue:
@@ -103,6 +110,7 @@ def _assembled(
         tools.setdefault(definition.declaration.name, Tool(definition, settings))
     for tool in models.tools:
         tools.setdefault(tool.name, tool)
+    problems += plans.link(tools, settings)
     return Catalogue(
         settings,
         dict(sorted(tools.items())),

@@ -90,14 +90,15 @@ class Sql(Strict):
 class YamlDeclaration(Declaration):
     sql: Sql | None = None
     http: Http | None = Field(None, exclude_if=operator.not_)
+    plan: dict[str, Any] | None = Field(None, exclude_if=lambda plan: plan is None)
     command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     rules: tuple[Annotated[str, Field(pattern=r"^\w+\.\w+$")], ...] = ()
     """Business rules, as module.function."""
 
     @model_validator(mode="after")
     def _one_runner(self) -> Self:
-        if [self.sql, self.command, self.http].count(None) != 2:
-            raise ValueError("give either sql, command or http")
+        if [self.sql, self.command, self.http, self.plan].count(None) != 3:
+            raise ValueError("give either sql, command or http, or else a plan")
         if self.sql and self.sql.free_form and "parameters" in self.model_fields_set:
             raise ValueError("a free-form tool has its own parameters, so leave these out")
         if len({rule.partition(".")[0] for rule in self.rules}) > 1:

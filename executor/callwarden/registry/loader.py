@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
+from callwarden.plans import definition as plans
+from callwarden.plans.evaluator import Evaluator
 from callwarden.registry import sql_tools
 from callwarden.registry.declaration import Declaration, YamlDeclaration
 from callwarden.registry.folder import ToolFolder
@@ -160,6 +162,11 @@ class Loader:
                 "parameters": sql_tools.parameters_of(declared.sql, declared.parameters),
             }
             declared = declared.model_copy(update=changes)
+        elif declared.plan is not None:
+            action = await plans.published(place, declared, Evaluator(self._sandbox))
+            declared = declared.model_copy(
+                update={"parameters": {"additionalProperties": False, **declared.parameters}}
+            )
         elif declared.http:
             action = HttpAction(declared.http.spec, declared.http.grants)
             declared = declared.model_copy(

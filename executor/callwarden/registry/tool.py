@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal
 from pydantic_core import to_json
 
 from callwarden.bi.action import AnalyticsAction
+from callwarden.plans.format import PlanAction
 from callwarden.registry.declaration import Declaration
 from callwarden.registry.listing import Listing
 from callwarden.upstream.endpoint import McpAction
@@ -93,7 +94,7 @@ class NotifyAction:
     kind: ClassVar = "notification"
 
 
-type Action = Step | SqlAction | HttpAction | NotifyAction | McpAction | AnalyticsAction
+type Action = PlanAction | Step | SqlAction | HttpAction | NotifyAction | McpAction | AnalyticsAction
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,9 @@ class Definition:
 
 
 class Tool:
+    steps: "tuple[Tool, ...]" = ()
+    """The tools that a published plan calls."""
+
     def __init__(self, definition: Definition, settings: Settings) -> None:
         self.definition = definition
         self.declaration = declared = definition.declaration

@@ -27,7 +27,9 @@ from callwarden.store.database import Connection, Row
 from callwarden.store.sealing import Sealer
 from callwarden.store.tables import approvals, calls, now
 
-OPEN = ("pending_approval", "approved", "running")
+DELEGATED = "delegated"
+"""Running, but in the hands of a task instead of a process, as a plan is."""
+OPEN = ("pending_approval", "approved", "running", DELEGATED)
 NO_CLAIM = {"idempotency_key": None, "fingerprint": None}
 RETRY_WINDOW = timedelta(minutes=10)
 _ENDED = ("ok", "failed", "cancelled", "denied", "invalid", "expired")

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from callwarden.audit.committer import Committer, NotRecorded
 from callwarden.audit.journal import Journal
 from callwarden.audit.record import Record
-from callwarden.pipeline.result import Result, end_stored_call
+from callwarden.pipeline.result import UNKNOWN, Result, end_stored_call
 from callwarden.store import calls
 from callwarden.store.database import Row
 from callwarden.store.tables import now
@@ -68,6 +68,8 @@ def withdraw(journal: Journal, call_id: str, hours: float) -> None:
     call = calls.by_id(journal.connection, call_id)
     if call and call["status"] in ("pending_approval", "approved"):
         end_stored_call(journal, call, Result(call_id).end("cancelled", WITHDRAWN), hours, claim=False)
+    elif call and call["status"] == calls.DELEGATED:
+        rows.change(journal.connection, rows.task_of(call_id), cancelled_at=now())
 
 
 def end(journal: Journal, task_id: str, ending: Outcome | Result) -> None:
@@ -77,12 +79,14 @@ def end(journal: Journal, task_id: str, ending: Outcome | Result) -> None:
         return
     steps = journal.execute(rows.STEPS, id=task_id).fetchall()
     made = [call for step in steps if (call := calls.by_id(connection, step["call_id"]))]
+    if (left := calls.by_id(connection, rows.call_of(task_id))) and left["status"] == calls.DELEGATED:
+        end_stored_call(journal, left, Result(left["id"]).end("unknown", UNKNOWN), 0, claim=True)
     if isinstance(ending, Result):
         ending.call_id, call_id = task_id, ""
         result = ending.sealed(journal.sealer) if rows.sealed(connection, task_id, "request") else None
     else:
         call_id = ending.call_id
-        result = next(step["result"] for step in steps if step["call_id"] == call_id)
+        result = next((step["result"] for step in steps if step["call_id"] == call_id), None)
     claims = ending.status == "ok" or any(call["fingerprint"] for call in made)
     events.append(journal, task_id, status=ending.status, call_id=call_id)
     rows.change(connection, task_id, result=result, claims=int(claims))

@@ -37,14 +37,14 @@ class Job:
         self.tenant: str = task["tenant"]
         self.run_id: str = task["run_id"] or ""
         self.payload: Any = request["payload"]
-        self._submitter = _CALLER.validate_python(request["caller"])
+        self.submitter = _CALLER.validate_python(request["caller"])
         self._engine, self._steps, self._store = engine, steps, steps.store
 
     @property
     def caller(self) -> Caller:
         """As they are now. Raises Denied if their key has been revoked."""
         try:
-            return self._steps.authenticator.resolve(self._submitter)
+            return self._steps.authenticator.resolve(self.submitter)
         except Unauthenticated as error:
             raise Denied(Fault("credential_revoked", str(error))) from None
 
@@ -70,7 +70,7 @@ class Job:
         )
 
         async def make() -> list[str]:
-            return list(await self._steps.make(self.id, name, self._submitter, keyed, follows))
+            return list(await self._steps.make(self.id, name, self.submitter, keyed, follows))
 
         return Outcome(*await self._engine.step(name, make))
 
@@ -103,6 +103,9 @@ class Job:
 
         await self._steps.book.write(self.id, write, large=True)
         return value if (kept := self.kept(name)) is None else kept
+
+    async def write[T](self, write: Callable[[Journal], T], *, large: bool = False) -> T:
+        return await self._steps.book.write(self.id, write, large=large)
 
     def _name(self, *parts: str | int) -> str:
         """Callers name their steps, and names are stored in clear."""

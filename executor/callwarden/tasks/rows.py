@@ -71,6 +71,15 @@ _REMOVE = [
 ]
 
 
+def task_of(call_id: str) -> str:
+    """The id of the task that a call is delegated to."""
+    return f"t{call_id}"
+
+
+def call_of(task_id: str) -> str:
+    return task_id[1:]
+
+
 def by_id(connection: Connection, task_id: str) -> Row | None:
     """Without the sealed request and result, which can be large."""
     return connection.one(_BY_ID, id=task_id)

@@ -6,6 +6,7 @@ from callwarden.identity.caller import Caller
 from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.result import Result
+from callwarden.tasks import rows
 from callwarden.tasks.book import Outcome
 from callwarden.tasks.job import Job
 from callwarden.tasks.tasks import Submission, Tasks
@@ -20,6 +21,16 @@ async def submit(tasks: Tasks, caller: Caller, request: Request, notify: str = "
     pipeline = tasks.pipeline
     trial = Call(caller, dataclasses.replace(request, dry_run=True), pipeline.reloader.catalogue)
     result = await pipeline.run(trial)
+    if trial.is_plan and result.status == "ok" and not result.replayed:  # It makes a task of its own.
+        trial = Call(caller, request, pipeline.reloader.catalogue)
+        trial.waits, trial.notify = False, notify
+        result = await pipeline.run(trial)
+        if result.status == "pending_approval":
+            return await adopt(tasks, trial), result
+        if result.status != "running" and not result.replayed:
+            return "", result
+    if trial.is_plan and (own := _own_task(tasks, result)):
+        return own, Result("", replayed=result.replayed)
     is_refused = not result.replayed and result.status not in ("ok", "pending_approval")
     if not is_refused or (trial.sent is not None and result.status != "invalid"):
         submission = _submission(tasks, trial, notify)
@@ -35,6 +46,8 @@ async def submit(tasks: Tasks, caller: Caller, request: Request, notify: str = "
 
 async def adopt(tasks: Tasks, call: Call) -> str:
     """The id of a task that waits for a call that is held or running; empty if the caller may have no more."""
+    if own := _own_task(tasks, call.result):
+        return own
     submission = _submission(tasks, call, "")
     submission.request_id, submission.merges = call.result.call_id, False
     submission.payload["follows"] = call.result.call_id
@@ -42,6 +55,11 @@ async def adopt(tasks: Tasks, call: Call) -> str:
         return (await tasks.submit(call.caller, submission))[0]
     except CallError:
         return ""
+
+
+def _own_task(tasks: Tasks, result: Result) -> str:
+    task = rows.by_id(tasks.reading.store.reading, rows.task_of(result.call_id))
+    return task["id"] if task else ""
 
 
 def _submission(tasks: Tasks, call: Call, notify: str) -> Submission:

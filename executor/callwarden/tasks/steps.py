@@ -68,7 +68,7 @@ class Steps:
                     if attempts >= MAX_INTERRUPTIONS or not self._was_interrupted(task_id, row):
                         return await self._end(task_id, name, Result(call_id, row["status"]), is_stored=True)
                 call = Call(caller, request, self.pipeline.reloader.catalogue)
-                call.on_progress = self.reports.from_tool
+                call.on_progress, call.waits = self.reports.from_tool, False
                 await self._until_cancelled(task_id, self._attempt(task_id, name, call, attempts), listener)
                 result, call_id = call.result, call.result.call_id
                 if calls.by_id(self.store.reading, call_id):
@@ -132,9 +132,11 @@ class Steps:
         self, task_id: str, name: str, call_id: str, listener: asyncio.Event, *, withdraws: bool = False
     ) -> Row | None:
         """The call once it has ended, if it was stored. Waiting takes no place, and no query of its own."""
-        seen = ""
+        seen = withdrawn = ""
         while (row := calls.by_id(self.store.reading, call_id)) and row["status"] in calls.OPEN:
-            if row["status"] != "running" and (withdraws or rows.is_cancelled(self.store.reading, task_id)):
+            is_unwanted = withdraws or rows.is_cancelled(self.store.reading, task_id)
+            if is_unwanted and row["status"] not in ("running", withdrawn):
+                withdrawn = calls.DELEGATED if row["status"] == calls.DELEGATED else ""
                 hours = self.pipeline.reloader.catalogue.settings.result_hours
                 await self.book.write(task_id, partial(book.withdraw, call_id=call_id, hours=hours))
             elif row["status"] != seen:

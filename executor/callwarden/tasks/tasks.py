@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +56,9 @@ class Submission:
     """Without a key, the same work is taken for a retry while it is open, and for ten minutes after."""
     refusal: CallError | None = None
     """Raised unless this repeats an earlier task, which may itself have used up the budget."""
+    id: str = ""
+    condition: Callable[[Journal], CallError | None] | None = None
+    """Runs last in the commit that makes the task, and may still refuse it."""
 
 
 class Tasks:
@@ -87,7 +91,7 @@ class Tasks:
         """The task's id once it is on disk, and whether it is an earlier one. Raises a CallError to refuse."""
         new, limits = self._row(caller, asked), self.pipeline.reloader.catalogue.settings.tasks
 
-        def write(journal: Journal) -> Row | Denied | None:
+        def write(journal: Journal) -> Row | CallError | None:
             if earlier := rows.earlier(journal.connection, new, merges=asked.merges):
                 return earlier
             counts = journal.execute(
@@ -97,12 +101,14 @@ class Tasks:
                 if counts[0][whose] >= most:
                     message = f"The {whose} may have {most} open tasks. Wait for one to end, or cancel one."
                     return Denied(Fault("too_many_tasks", message), retryable=True)
+            if asked.condition and (refusal := asked.condition(journal)):
+                return refusal
             journal.execute(rows.CREATE, **new)
             events.append(journal, new["id"])
             journal.append(book.about(new, "queued", channel=asked.notify or None))
             return None
 
-        found: Row | Denied | None = rows.earlier(self._store.reading, new, merges=asked.merges)
+        found: Row | CallError | None = rows.earlier(self._store.reading, new, merges=asked.merges)
         if found is None:
             if asked.refusal:
                 raise asked.refusal
@@ -112,7 +118,7 @@ class Tasks:
                 found = await self._committer.commit(write, large=len(new["request"]) > _LARGE_BYTES)
             finally:
                 self.foreman.nudge()
-        if isinstance(found, Denied):
+        if isinstance(found, CallError):
             raise found
         if found and found["fingerprint"] != asked.fingerprint:
             raise Invalid(CONFLICT)
@@ -141,7 +147,7 @@ class Tasks:
 
     def _row(self, caller: Caller, asked: Submission) -> dict[str, Any]:
         task_id, sealer, key = (
-            f"t{time.time_ns() // 1000:014x}{secrets.token_hex(9)}",
+            asked.id or f"t{time.time_ns() // 1000:014x}{secrets.token_hex(9)}",
             self._store.sealer,
             asked.idempotency_key,
         )

@@ -528,6 +528,7 @@ class ExportToolsRequest(_message.Message):
     PAIR_FIELD_NUMBER: _builtins.int
     END_USER_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PLANS_FIELD_NUMBER: _builtins.int
     format: _builtins.str
     """openai, openai-responses, anthropic, gemini or mcp."""
     strict: _builtins.bool
@@ -540,6 +541,8 @@ class ExportToolsRequest(_message.Message):
     """Gives find_tools and call_tool in place of the whole list, or besides those of `only` or `query`."""
     end_user: _builtins.str
     page_token: _builtins.str
+    plans: _builtins.bool
+    """Adds run_plan, with which a model makes several calls in one."""
     @_builtins.property
     def only(self) -> Global___Subset: ...
     def __init__(
@@ -553,10 +556,11 @@ class ExportToolsRequest(_message.Message):
         pair: _builtins.bool = ...,
         end_user: _builtins.str = ...,
         page_token: _builtins.str = ...,
+        plans: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["only", b"only"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "format", b"format", "limit", b"limit", "only", b"only", "page_token", b"page_token", "pair", b"pair", "query", b"query", "strict", b"strict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "format", b"format", "limit", b"limit", "only", b"only", "page_token", b"page_token", "pair", b"pair", "plans", b"plans", "query", b"query", "strict", b"strict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,7 +45,7 @@ class Parameters:
         return sent, repaired | {name: sent[name] for name in self._bind if name in sent}, respelt + repairs
 
     def validate(self, given: dict[str, Any], caller: Caller) -> dict[str, Any]:
-        if not isinstance(given, _Passed) and (faults := self._faults(given)):
+        if not isinstance(given, _Passed) and (faults := self.faults(given)):
             raise Invalid(*faults)
         if self._bind:
             given = given | {name: self._identity(caller, name) for name in self._bind}
@@ -65,7 +65,7 @@ class Parameters:
             for name, value in arguments.items()
         }
 
-    def _faults(self, given: dict[str, Any]) -> list[Fault]:
+    def faults(self, given: dict[str, Any]) -> list[Fault]:
         chosen = [name for name in self._bind if name in given]
         return [
             Fault("bound_field", f"{name} is set from who is calling. Leave it out.", name) for name in chosen

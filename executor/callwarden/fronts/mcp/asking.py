@@ -14,7 +14,7 @@ from callwarden_policy.errors import did_you_mean, nearest
 META_PREFIX = "callwarden/"
 _OF_REQUEST = ("idempotency_key", "run_id", "tool_call_id")
 _OF_ORIGIN = tuple(field.name for field in fields(Origin))
-_OPTIONS = frozenset({"end_user", "max_output_bytes", "notify", *_OF_REQUEST, *_OF_ORIGIN})
+_OPTIONS = frozenset({"end_user", "max_output_bytes", "notify", "plans", *_OF_REQUEST, *_OF_ORIGIN})
 
 
 @dataclass

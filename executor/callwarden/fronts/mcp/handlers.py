@@ -25,6 +25,7 @@ from callwarden.pipeline.admission import Overloaded
 from callwarden.pipeline.artifacts import NoSuchArtifact
 from callwarden.pipeline.call import Call, Request
 from callwarden.pipeline.result import Result
+from callwarden.plans import definition as plans
 from callwarden.providers.names import original
 from callwarden.registry.listing import Listing
 from callwarden.registry.tool import Tool
@@ -91,6 +92,8 @@ class Handlers:
                 builtins.SPARE[name] if name in own else each for name, each in builtins.LISTINGS.items()
             )
             page["tools"] += [definition(each) for each in added if each.name not in own]
+            if asking.options.get("plans") in ("1", "true") and plans.LISTING.name not in own:
+                page["tools"].append(definition(plans.LISTING))
         return page
 
     async def _call_tool(self, context: _Context, params: types.CallToolRequestParams) -> _Json:

@@ -1,11 +1,11 @@
 from dataclasses import replace
 from typing import Any
 
-from callwarden_analytics.query.fetching import OVERLAP, first_rows, group_columns, kinds_of, ordered
+from callwarden_analytics.query.fetching import announce, first_rows, group_columns, kinds_of, ordered, stated
 from callwarden_analytics.semantic import names, times
 from callwarden_analytics.semantic.layer import Layer
 from callwarden_analytics.semantic.model import Named
-from callwarden_analytics.semantic.question import Question
+from callwarden_analytics.semantic.question import Compiled, Question
 from callwarden_analytics.tooling import outputs
 from callwarden_analytics.tooling.arguments import question_of, resolve
 from callwarden_analytics.tooling.context import Context
@@ -18,7 +18,7 @@ def prepare(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         exact["order_by"] = names.one(
             "column", exact["order_by"], "order_by", _sortable(layer, question)
         ).name
-    ctx.will_read(layer, layer.compile(question).sql)
+    announce(ctx, layer, _query(layer, exact))
     return exact
 
 
@@ -30,8 +30,8 @@ def _sortable(layer: Layer, question: Question) -> list[Named]:
     ]
 
 
-def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
-    layer, question = ctx.layer(arguments), question_of(arguments)
+def _query(layer: Layer, arguments: dict[str, Any]) -> Compiled:
+    question = question_of(arguments)
     groups, wanted = question.groups, arguments.get("totals")
     compiled = layer.compile(replace(question, totals=bool(groups) and wanted is not False))
     shown = [*groups, *(f"m{n}" for n in range(len(question.metrics)))]
@@ -45,33 +45,35 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
     sql = f"SELECT {selected} FROM ({compiled.sql}) AS answer" + (
         f" ORDER BY {', '.join(order)}" if order else ""
     )
-    table = first_rows(ctx, layer, sql, compiled.parameters, arguments["limit"])
+    return replace(compiled, sql=sql)
+
+
+def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
+    layer, question = ctx.layer(arguments), question_of(arguments)
+    groups, wanted = question.groups, arguments.get("totals")
+    compiled, width = _query(layer, arguments), len(groups) + len(question.metrics)
+    table = first_rows(ctx, layer, compiled, arguments["limit"])
 
     kinds, rows = kinds_of(table), table["rows"]
     metrics = [layer.model.metrics[name] for name in question.metrics]
     table["columns"] = group_columns(layer, question, kinds)
     table["columns"] += map(outputs.metric_column, metrics, kinds[len(groups) :])
-    table["rows"] = [row[: len(shown)] for row in rows]
-    totals = dict(zip(compiled.totals, rows[0][len(shown) :], strict=True)) if rows else {}
+    table["rows"] = [row[:width] for row in rows]
+    totals = dict(zip(compiled.totals, rows[0][width:], strict=True)) if rows else {}
     if wanted and len(totals) < len(metrics):
         totals = dict(enumerate(_totals(layer, question) if groups else rows[0]))
     if totals:
         table["totals"] = {
             metrics[n].name: {"value": value, "unit": metrics[n].unit} for n, value in totals.items()
         }
-    notes = [*([] if compiled.adds_up else [OVERLAP]), *_cut_spans(layer, question)]
-    return (
-        table | outputs.about(layer, question, compiled.time_dimensions) | ({"notes": notes} if notes else {})
-    )
+    return table | stated(layer, question, compiled, *_cut_spans(layer, question))
 
 
 def _totals(layer: Layer, question: Question) -> list[Any]:
     whole = layer.compile(replace(question, dimensions=(), grain=None))
     selected = ", ".join(f"m{n}" for n in range(len(question.metrics)))
-    row: list[Any] = layer.source.table(f"SELECT {selected} FROM ({whole.sql}) AS answer", whole.parameters)[
-        "rows"
-    ][0]
-    return row
+    table = layer.source.table(f"SELECT {selected} FROM ({whole.sql}) AS answer", whole.parameters)
+    return list(table["rows"][0])
 
 
 def _cut_spans(layer: Layer, question: Question) -> list[str]:

@@ -3,13 +3,14 @@ from decimal import Decimal
 from typing import Any
 
 from callwarden_analytics.periods import Period
-from callwarden_analytics.query.fetching import OVERLAP, first_rows, group_columns, kinds_of, ordered
+from callwarden_analytics.query.fetching import announce, first_rows, group_columns, kinds_of, ordered, stated
 from callwarden_analytics.semantic import times
 from callwarden_analytics.semantic.baselines import compared
 from callwarden_analytics.semantic.compiler import side_by_side
 from callwarden_analytics.semantic.filters import is_numeric
 from callwarden_analytics.semantic.layer import Layer
 from callwarden_analytics.semantic.model import Metric
+from callwarden_analytics.semantic.question import Compiled
 from callwarden_analytics.tooling import outputs
 from callwarden_analytics.tooling.arguments import question_of, resolve
 from callwarden_analytics.tooling.context import Context
@@ -23,12 +24,12 @@ def prepare(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
     layer = ctx.layer(exact)
     both = compared(layer, arguments["period"], arguments.get("baseline", "previous period"))
     exact["period"], exact["baseline"] = map(times.written, both)
-    ctx.will_read(layer, layer.compile(question_of(exact)).sql)
+    announce(ctx, layer, _query(layer, exact))
     return exact
 
 
-def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
-    layer, question = ctx.layer(arguments), question_of(arguments)
+def _query(layer: Layer, arguments: dict[str, Any]) -> Compiled:
+    question = question_of(arguments)
     metric, groups = layer.model.metrics[arguments["metric"]], question.groups
     period, baseline = times.read(arguments["period"]), times.read(arguments["baseline"])
     selects, parameters, selected = [], dict[str, Any](), [*groups]
@@ -46,9 +47,15 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         selected += [f"{totals[0]} AS tv", f"{totals[1]} AS tb", f"{totals[0]} - {totals[1]} AS tc"]
     order = ", ".join([ordered("abs(c)", "descending"), *map(ordered, groups)])
     sql = f"SELECT * FROM (SELECT {', '.join(selected)} FROM ({side_by_side(selects, groups)}) AS sides) AS changes"
-    table = first_rows(
-        ctx, layer, sql + (f" ORDER BY {order}" if groups else ""), parameters, arguments["limit"]
-    )
+    return replace(compiled, sql=f"{sql} ORDER BY {order}" if groups else sql, parameters=parameters)
+
+
+def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
+    layer, question = ctx.layer(arguments), question_of(arguments)
+    metric, groups = layer.model.metrics[arguments["metric"]], question.groups
+    period, baseline = times.read(arguments["period"]), times.read(arguments["baseline"])
+    compiled = _query(layer, arguments)
+    table = first_rows(ctx, layer, compiled, arguments["limit"])
 
     kinds, rows, width = kinds_of(table), table["rows"], len(groups) + 3
     if not is_numeric(kinds[len(groups)]):
@@ -63,9 +70,8 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         table["totals"] = {
             column["name"]: {"value": value, "unit": column["unit"]} for column, value in values
         }
-    table |= outputs.about(layer, question, compiled.time_dimensions) | {"baseline": layer.stated(baseline)}
-    notes = [*([] if compiled.adds_up else [OVERLAP]), *_fairness(layer, metric, period, baseline)]
-    return table | ({"notes": notes} if notes else {})
+    notes = _fairness(layer, metric, period, baseline)
+    return table | {"baseline": layer.stated(baseline)} | stated(layer, question, compiled, *notes)
 
 
 def _figures(metric: Metric, kinds: list[str]) -> list[dict[str, Any]]:

@@ -1,22 +1,33 @@
 """Runs a tool's main query, and says so if its rows were cut."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from callwarden_analytics.semantic.layer import Layer
-from callwarden_analytics.semantic.question import Question
+from callwarden_analytics.semantic.question import Compiled, Question
 from callwarden_analytics.semantic.source import Table
 from callwarden_analytics.tooling import outputs
 from callwarden_analytics.tooling.context import Context
 
 _SPARED = 3
 """One row shows that there are more, and the others are for totals."""
-OVERLAP = "A row can count in more than one group here, so the groups do not add up to the total."
+_LIMIT = " LIMIT :most"
+_OVERLAP = "A row can count in more than one group here, so the groups do not add up to the total."
 
 
-def first_rows(ctx: Context, layer: Layer, sql: str, parameters: Mapping[str, Any], limit: int) -> Table:
+def announce(ctx: Context, layer: Layer, query: Compiled) -> None:
+    """The very text that will run, so that the guard parses one statement."""
+    ctx.will_read(layer, query.sql + _LIMIT)
+
+
+def stated(layer: Layer, question: Question, query: Compiled, *notes: str) -> dict[str, Any]:
+    notes = notes if query.adds_up else (_OVERLAP, *notes)
+    return outputs.about(layer, question, query.time_dimensions) | ({"notes": notes} if notes else {})
+
+
+def first_rows(ctx: Context, layer: Layer, query: Compiled, limit: int) -> Table:
     most = max(1, min(limit, ctx.rows - layer.source.rows_read - _SPARED))
-    table = layer.source.table(f"{sql} LIMIT {most + 1}", parameters)
+    table = layer.source.table(query.sql + _LIMIT, query.parameters | {"most": most + 1})
     if len(table["rows"]) > most:
         advice = "Raise limit, or narrow the request." if most == limit else "Narrow the request."
         table |= {"rows": table["rows"][:most], "truncated": True}

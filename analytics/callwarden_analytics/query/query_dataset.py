@@ -1,9 +1,10 @@
 from typing import Any
 
-from callwarden_analytics.query.fetching import first_rows, kinds_of, ordered
+from callwarden_analytics.query.fetching import announce, first_rows, kinds_of, ordered, stated
 from callwarden_analytics.semantic import graph
 from callwarden_analytics.semantic.layer import Layer
 from callwarden_analytics.semantic.model import Field
+from callwarden_analytics.semantic.question import Compiled
 from callwarden_analytics.semantic.selection import Selection, where
 from callwarden_analytics.tooling import outputs
 from callwarden_analytics.tooling.arguments import question_of, resolve
@@ -27,7 +28,7 @@ def prepare(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
     exact["fields"] = list(dict.fromkeys(chosen)) or _own_fields(layer, dataset)
     if "order_by" in arguments:
         exact["order_by"] = field(arguments["order_by"], "order_by")
-    ctx.will_read(layer, _query(layer, exact)[0])
+    announce(ctx, layer, _query(layer, exact))
     return exact
 
 
@@ -37,7 +38,7 @@ def _own_fields(layer: Layer, dataset: str) -> list[str]:
     raise Invalid(Fault("no_fields", f"{dataset} has no fields that you may read. Query another.", "dataset"))
 
 
-def _query(layer: Layer, arguments: dict[str, Any]) -> tuple[str, dict[str, Any], list[str]]:
+def _query(layer: Layer, arguments: dict[str, Any]) -> Compiled:
     model, question, name = layer.model, question_of(arguments), arguments["dataset"]
     selection = Selection(model, layer.source)
     fields = [model.fields[each] for each in arguments["fields"]]
@@ -66,15 +67,15 @@ def _query(layer: Layer, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]
         tables += selection.bridge(name, {}, far)
     selected = ", ".join(f"{each.sql} AS f{n}" for n, each in enumerate(fields))
     sql = f"SELECT {selected} FROM {tables}{where(near)}" + (f" ORDER BY {', '.join(order)}" if order else "")
-    return sql, selection.parameters, times
+    return Compiled(sql, selection.parameters, True, tuple(times))
 
 
 def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
     layer = ctx.layer(arguments)
-    sql, parameters, times = _query(layer, arguments)
-    table = first_rows(ctx, layer, sql, parameters, arguments["limit"])
+    compiled = _query(layer, arguments)
+    table = first_rows(ctx, layer, compiled, arguments["limit"])
     table["columns"] = [
         outputs.field_column(layer.model.fields[name], kind, arguments["fields"])
         for name, kind in zip(arguments["fields"], kinds_of(table), strict=True)
     ]
-    return table | outputs.about(layer, question_of(arguments), times)
+    return table | stated(layer, question_of(arguments), compiled)

@@ -131,7 +131,7 @@ class _Values:
         }
         close = spellings.get(nearest(as_text(said), spellings), "")
         advice = did_you_mean(close) or (" Use one of those accepted." if known else "")
-        message = f"{field.name} has no value {said!r} that you may see.{advice}"
+        message = f"{field.name} has no value {as_text(said)[:200]!r} that you may see.{advice}"
         raise Invalid(Fault("unknown_value", message, place, tuple(known[:LISTED]), close))
 
     def _exists(self, value: Any) -> bool:

@@ -16,6 +16,8 @@ from callwarden_analytics.semantic.source import Source
 from callwarden_policy.errors import Fault, Invalid
 from callwarden_sandbox.sql.decoding import decode_rows
 
+_LONGEST_PERIOD = 200
+
 
 class Layer:
     """`place` is always the argument that an error should name."""
@@ -84,6 +86,8 @@ class Layer:
     def period(self, said: str, place: str = "period") -> Period:
         """`times.written` makes an argument of the result, which this and `times.read` take back."""
         try:
+            if len(said) > _LONGEST_PERIOD:
+                raise ValueError("Give only the words that name the period.")
             if times.is_written(said):
                 return times.read(said)
             month = self.model.fiscal_year_start_month

@@ -38,7 +38,7 @@ def unknown(kind: str, said: str, place: str, known: Iterable[Named]) -> Invalid
         for spelling in (*each.synonyms, each.name.rpartition(".")[2], each.name)
     }
     close = spellings.get(nearest(said, spellings), "")
-    message = f"There is no {kind} {said!r}.{did_you_mean(close) or ' Use one of those accepted.'}"
+    message = f"There is no {kind} {said[:200]!r}.{did_you_mean(close) or ' Use one of those accepted.'}"
     return Invalid(
         Fault(f"unknown_{kind}", message, place, tuple(each.name for each in known[:LISTED]), close)
     )

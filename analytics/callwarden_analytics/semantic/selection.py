@@ -60,7 +60,7 @@ class Selection:
         """Outer joins, so that a row without a match stays in every total."""
         sql = self.model.datasets[start].aliased
         for join in graph.tree(self.model.joins, start, datasets):
-            self.require_sound(join)
+            self.keys_of(join)
             sql += join_sql(self.model, join)
         return sql
 
@@ -87,15 +87,16 @@ class Selection:
         pairs = f"SELECT DISTINCT {', '.join(selected)} FROM {tables}{where(conditions)}"
         return f" {'' if conditions else 'LEFT '}JOIN ({pairs}) AS _bridge ON {on}"
 
-    def require_sound(self, join: Join) -> None:
-        """A model only claims that a key is unique. If it is not, the join would count rows twice."""
+    def keys_of(self, join: Join) -> int:
+        """How many the parent has. A model only claims that they are unique; if not, rows would count twice."""
         self.require_unmasked(join.columns)
-        if not self.source.table(soundness(self.model, join), keep="rows")["rows"]:
+        if not (rows := self.source.table(soundness(self.model, join), keep="rows")["rows"]):
             message = (
                 f"The relationship {join.name} needs one row of {join.parent} for each key, but some keys repeat, "
                 "so rows would count twice. Tell the model's author."
             )
             raise Failed(Fault("key_not_unique", message))
+        return int(rows[0][0])
 
     def require_unmasked(self, columns: Iterable[tuple[str, str]]) -> None:
         if any(self.source.is_masked(*each) for each in columns):
@@ -109,12 +110,12 @@ def join_sql(model: Model, join: Join) -> str:
 
 
 def soundness(model: Model, join: Join) -> str:
-    """A query that has a row if no key of the parent repeats."""
+    """A query that counts the parent's keys, and has no row if one repeats."""
     present = " AND ".join(f"{key} IS NOT NULL" for key in join.parent_keys)
     groups = (
         f"FROM {model.datasets[join.parent].aliased} WHERE {present} GROUP BY {', '.join(join.parent_keys)}"
     )
-    return f"SELECT 1 AS sound WHERE NOT EXISTS (SELECT 1 {groups} HAVING COUNT(*) > 1)"
+    return f"SELECT COUNT(*) FROM (SELECT COUNT(*) AS n {groups}) AS k HAVING COALESCE(MAX(n), 1) = 1"
 
 
 def where(clauses: Iterable[Clause]) -> str:

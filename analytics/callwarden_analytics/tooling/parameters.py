@@ -16,11 +16,11 @@ def closed(properties: dict[str, Any], *required: str) -> dict[str, Any]:
 
 
 def text(description: str) -> dict[str, Any]:
-    return {"type": "string", "minLength": 1, "maxLength": 200, "description": description}
+    return {"type": "string", "description": description}
 
 
 def names(description: str, most: int, least: int = 0) -> dict[str, Any]:
-    items = {"type": "string", "minLength": 1, "maxLength": 200}
+    items = {"type": "string"}
     return {"type": "array", "items": items, "minItems": least, "maxItems": most, "description": description}
 
 
@@ -54,7 +54,7 @@ FILTERS = {
             "values": {
                 "type": "array",
                 "maxItems": 100,
-                "items": {"type": ["string", "number", "boolean"], "maxLength": 1000},
+                "items": {"type": ["string", "number", "boolean"]},
                 "description": "Values as the user said them; numbers in the field's own unit. Any number for "
                 "in and not_in, none for is_null and not_null, otherwise one.",
             },

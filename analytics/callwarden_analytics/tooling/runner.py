@@ -26,14 +26,27 @@ def load(settings: dict[str, Any]) -> worker.Runner:
 @as_refusals()
 def _handle(modules: dict[str, ModuleType], order: dict[str, Any], body: bytes) -> bytes:
     module, given = modules[order["module"]], json.loads(body)
-    ctx = Context(
-        _models(order["models"]), datetime.fromisoformat(order["now"]), given["masks"], worker.ask_host
-    )
+    ask = functools.partial(_ask, _answers(order["call"]))
+    ctx = Context(_models(order["models"]), datetime.fromisoformat(order["now"]), given["masks"], ask)
     ctx.rows = order["rows"]
     if order["do"] == "run":
         return encode(module.run(ctx, given["arguments"]))
     arguments = getattr(module, "prepare", resolve)(ctx, given["arguments"])
     return encode({"arguments": arguments, "reading": ctx.reading})
+
+
+def _ask(answers: dict[bytes, Any], request: dict[str, Any], body: bytes) -> Any:
+    if not request.get("keep"):
+        return worker.ask_host(request, body)
+    if (key := encode(request)) not in answers:
+        answers[key] = worker.ask_host(request, body)
+    return answers[key]
+
+
+@functools.lru_cache(1)
+def _answers(call_id: str) -> dict[bytes, Any]:
+    """What `prepare` has learnt about the source, so that the same call's `run` need not ask again."""
+    return {}
 
 
 @functools.lru_cache(1)

@@ -114,6 +114,7 @@ class Analyst:
 
         order = {
             "do": do,
+            "call": call.id,
             "module": spec.module,
             "models": action.digest,
             "now": now(),

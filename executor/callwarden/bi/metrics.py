@@ -190,6 +190,7 @@ class MetricReader:
         )
 
     def _unit_of_rows(self, node: exp.Expr | None, metric: ossie.Metric) -> str:
+        node = node.expressions[0] if isinstance(node, exp.Distinct) else node
         field = self._find(node, metric)[1] if isinstance(node, exp.Column) else None
         return field.unit if field else ""
 

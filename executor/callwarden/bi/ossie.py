@@ -1,5 +1,6 @@
 """An Apache Ossie file, versions 0.1 and 0.2, and what Callwarden adds in its `custom_extensions`."""
 
+import functools
 import json
 import re
 from typing import Annotated, Any, ClassVar, Self
@@ -12,10 +13,11 @@ from callwarden_policy.errors import did_you_mean, nearest
 
 VENDOR = "CALLWARDEN"
 _MISSPELT = 0.85
+_zones = functools.cache(available_timezones)
 
 
 def _zone(name: str) -> str:
-    if name not in (known := available_timezones() | {"UTC"}):
+    if name != "UTC" and name not in (known := _zones()):
         raise ValueError(f"{name!r} is not an IANA time zone.{did_you_mean(nearest(name, known))}")
     return name
 

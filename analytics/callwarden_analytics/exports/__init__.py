@@ -1,0 +1,1 @@
+"""Reports as PDF, Excel and PNG files."""

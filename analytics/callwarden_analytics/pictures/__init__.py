@@ -1,0 +1,1 @@
+"""Charts and dashboards, made from earlier results."""

@@ -6,7 +6,7 @@ import json
 import openpyxl
 import pytest
 
-from callwarden.client.errors import ServiceError
+from callwarden.client.errors import NotFound
 from tests.analytics.gallery import content, workspace
 from tests.support.service import cli, eventually, serving
 
@@ -143,7 +143,7 @@ def test_nothing_made_from_a_result_outlives_the_right_to_read_it(service, tool,
     for made in (chart, report):
         file = made.output["files"][0]["id"]
         assert b"".join(before.download(file))
-        with pytest.raises(ServiceError, match="no such artifact"):
+        with pytest.raises(NotFound, match="no such artifact"):
             b"".join(after.download(file))
     assert [export(after, each).error.code for each in (table, chart)] == ["rights_changed"] * 2
     assert export(after, after.call("echo", {"value": [{"a": 1}]})).status == "ok"
@@ -183,7 +183,7 @@ def test_an_erasure_empties_the_memory(service):
         "initech",
         "--subject",
         "gone",
-        "--reason",
+        "--note",
         "asked",
         "--yes",
     )

@@ -32,7 +32,12 @@ def lines(chart: Chart, points: Points, rows: list[Json]) -> Json:
     labelled = len(rows) <= 13 and len(series) == 1 if chart.value_labels is None else chart.value_labels
     if labelled and chart.kind != "area" and "label" in rows[0]:
         encoding = {"x": shared["x"], "y": shared["y"], "text": axes.LABEL}
-        layers.append({"mark": {"type": "text", "dy": -13}, "encoding": encoding})
+        for n, row in enumerate(rows if len(series) == 1 else ()):
+            around = [each["value"] for each in rows[max(n - 1, 0) : n + 2] if each["value"] is not None]
+            row["is_dip"] = bool(row["value"]) and row["value"] < sum(around) / len(around)
+        mark = {"type": "text", "dy": {"expr": "datum.is_dip ? 15 : -13"}}  # Away from the line.
+        layers.append({"mark": mark, "encoding": encoding})
+        shared["y"]["scale"] |= {"padding": 20} if is_flat else {}
         if points.axis != "category":
             shared["x"]["scale"]["padding"] = 24
     return {"layer": layers}
@@ -63,7 +68,8 @@ def pie(chart: Chart, points: Points, rows: list[Json]) -> Json:
 def heatmap(chart: Chart, points: Points, rows: list[Json]) -> Json:
     theme, values, series = THEMES[chart.theme], points.values, points.series
     strong, largest = axes.colours(chart, [""])[0], max(map(abs, values)) or 1
-    scale = {"domain": [0, largest], "range": [theme.band, strong], "interpolate": "lab"}
+    least = min(values) if 0 < min(values) < largest else 0
+    scale = {"domain": [least, largest], "range": [theme.band, strong], "interpolate": "lab"}
     if min(values) < 0:
         scale |= {"domain": [-largest, 0, largest], "range": [theme.negative, theme.band, strong]}
     legend = {
@@ -83,7 +89,10 @@ def heatmap(chart: Chart, points: Points, rows: list[Json]) -> Json:
     fits = (narrower.width - 80) / len(points.categories) >= 40
     if "label" in rows[0] and (fits if chart.value_labels is None else chart.value_labels):
         ink = {
-            "condition": {"test": f"abs(datum.value) > {0.6 * largest!r}", "value": theme.paper},
+            "condition": {
+                "test": f"abs(datum.value) > {least + 0.6 * (largest - least)!r}",
+                "value": theme.paper,
+            },
             "value": theme.ink,
         }
         layers.append({"mark": {"type": "text"}, "encoding": shared | {"text": axes.LABEL, "color": ink}})

@@ -28,7 +28,7 @@ _AFTER = (
     .order_by(audit.c.id)
     .limit(_BATCH)
 )
-_NAMING = _AFTER.where(func.instr(audit.c.details, bindparam("spelling")) > 0)
+_NAMING = _AFTER.where(func.replace(audit.c.details, bindparam("spelling"), "") != audit.c.details)
 _CANDIDATES = {
     "before": _AFTER.where(audit.c.time < bindparam("value")),
     "call_id": _AFTER.where(audit.c.call_id == bindparam("value")),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from sqlalchemy import bindparam, insert, select
 
 from callwarden.audit.record import GENESIS, Record
+from callwarden.store.connection import Tenants
 from callwarden.store.store import Store
 from callwarden.store.tables import audit
 
@@ -28,9 +29,9 @@ class Journal:
         self._heads: dict[str, tuple[int, str]] = {}
 
     @contextlib.contextmanager
-    def transaction(self, *, wait: bool = True, keep: bool = True) -> Iterator[None]:
+    def transaction(self, *, wait: bool = True, keep: bool = True, tenants: Tenants = None) -> Iterator[None]:
         try:
-            with self._store.writing.transaction(wait=wait, keep=keep):
+            with self._store.writing.transaction(wait=wait, keep=keep, tenants=tenants):
                 yield
         except BaseException:
             self._heads.clear()
@@ -44,7 +45,7 @@ class Journal:
             last = self._store.writing.one(_HEAD, tenant=record.tenant, writer=self._store.writer)
             head = (last["seq"], last["hash"]) if last else (0, GENESIS)
         row = record.row(self._store.writer, head[0] + 1, head[1])
-        self.execute(_APPEND, **row)
+        self.connection.append(_APPEND, **row)
         self._heads[record.tenant] = (row["seq"], row["hash"])
         if record.aside:
             self.append(record.aside)

@@ -17,9 +17,8 @@ from callwarden.audit.journal import Journal
 from callwarden.audit.query import Filters, moment, reading_record
 from callwarden.audit.record import SERVICE_TENANT
 from callwarden.audit.story import story_of
-from callwarden.store.database import DATABASE_FILE, existing
-from callwarden.store.sealing import Sealer
-from callwarden.store.store import Store
+from callwarden.store.database import reading
+from callwarden.store.store import Store, sealer_of
 from callwarden_policy.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -83,8 +82,8 @@ class LocalAudit:
 
     @property
     def signing_key(self) -> Ed25519PrivateKey:
-        existing(self.state / DATABASE_FILE)
-        return Sealer(self.state, create=False).signing_key
+        with reading(self.state):
+            return sealer_of(self.state).signing_key
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Archive]:

@@ -184,7 +184,7 @@ def verify(
     for checkpoint in earlier:
         chains.anchor(checkpoint, tenant)
     # The concatenation keeps SQLite from reading by the index of chains, and then sorting.
-    for row in connection.execute(
+    for row in connection.stream(
         _IN_ORDER if tenant is None else _IN_ORDER.where(audit.c.tenant + "" == tenant)
     ):
         chains.add(row)

@@ -50,4 +50,4 @@ async def report(committer: Committer, caller: Caller, window_hours: int, said: 
         totals: dict[str, Any] = account.history(journal.connection)["run"]
         return totals
 
-    return await committer.commit(write)
+    return await committer.commit(write, tenants=[caller.tenant])

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import bindparam, delete, func, select
+from sqlalchemy import Double, bindparam, case, cast, delete, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from callwarden.identity.caller import Caller
@@ -18,15 +18,16 @@ _OF_PLAN = "callwarden.plan."
 MILLION = 1_000_000
 """Amounts are whole millionths, so that 0.1 + 0.2 does not pass a budget of 0.3."""
 _KEPT_HOURS = 31 * 24
-_LARGEST = 2**62
+_LARGEST = 2**62 - 1
 
 _INSERT = insert(usage).values({column.name: bindparam(column.name) for column in usage.c})
+_SUM = usage.c.millionths + _INSERT.excluded.millionths
 _ADD = _INSERT.on_conflict_do_update(
     index_elements=list(usage.primary_key),
-    set_={"millionths": func.min(usage.c.millionths + _INSERT.excluded.millionths, _LARGEST)},
+    set_={"millionths": case((_SUM < _LARGEST, _SUM), else_=_LARGEST)},
 )
 _READ = (
-    select(usage.c.name, func.total(usage.c.millionths))
+    select(usage.c.name, func.sum(cast(usage.c.millionths, Double)))
     .where(usage.c.owner == bindparam("owner"), usage.c.hour >= bindparam("since"))
     .group_by(usage.c.name)
 )
@@ -79,7 +80,7 @@ class Account:
             for name, amount in amounts.items():
                 if amount and (whose != "tenant" or name.startswith(SUM)):
                     connection.execute(
-                        _ADD, owner=owner, name=name, hour=hour, millionths=round(amount * MILLION)
+                        _ADD, owner=owner, name=name, hour=hour, millionths=min(round(amount * MILLION), _LARGEST)
                     )
         if self.has_run and "began" not in self.read(connection, "run"):
             connection.execute(

@@ -73,13 +73,15 @@ def verify(
     """Check each chain of the workspace or of an export. Exits with 1, and names the record, if one is broken."""
     from callwarden.audit import checkpoints
     from callwarden.audit.offline import verify_export
-    from callwarden.store.sealing import SECRET_FILE, Sealer
+    from callwarden.store.location import cluster_of
+    from callwarden.store.sealing import SECRET_FILE
+    from callwarden.store.store import sealer_of
 
     if export_file and (tenant or not public_key):
         raise click.UsageError("An export is verified whole, with --public-key from `audit public-key`.")
     key = checkpoints.read_public_key(public_key) if public_key else None
-    if not key and places and ((state := Workspace(folder).state) / SECRET_FILE).exists():
-        key = Sealer(state, create=False).signing_key.public_key()
+    if not key and places and (cluster_of(state := Workspace(folder).state) or (state / SECRET_FILE).exists()):
+        key = sealer_of(state).signing_key.public_key()
     earlier = (
         each
         for place in places

@@ -132,7 +132,8 @@ def forget_results(connection: Connection, rows: list[Row]) -> None:
 
 
 def place_of(connection: Connection, call_id: str) -> int:
-    return int(connection.execute(_PLACE, id=call_id).fetchall()[0][0])
+    """PostgreSQL's rows have no place to be moved from."""
+    return 0 if connection.is_shared else int(connection.execute(_PLACE, id=call_id).fetchall()[0][0])
 
 
 def move_to_new_pages(connection: Connection, first: int, last: int) -> int:
@@ -140,6 +141,8 @@ def move_to_new_pages(connection: Connection, first: int, last: int) -> int:
 
     Rows grow and shrink, so SQLite shifts them between pages and leaves copies behind. Emptied pages are zeroed.
     """
+    if connection.is_shared:
+        return last + 1
     places = [row[0] for row in connection.execute(_NEXT_PLACES, first=first, last=last).fetchall()]
     for place in places:
         connection.execute(_MOVE, place=place)

@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import re
 import secrets
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +18,12 @@ _SALT_BYTES = 24
 
 
 class Sealer:
-    def __init__(self, state: Path, *, create: bool) -> None:
+    def __init__(self, state: Path, *, create: bool, given: str | None = None) -> None:
+        """A secret that is `given` stands in for the file."""
         path = state / SECRET_FILE
-        if not path.exists():
+        if given and not re.fullmatch("[0-9a-fA-F]{64}", given):
+            raise SetupError("state.key must be 64 hexadecimal digits. Make one with: openssl rand -hex 32")
+        if not (given or path.exists()):
             if not create:
                 raise SetupError(
                     f"{path} is missing, and stored calls cannot be read without it. Restore it."
@@ -30,7 +34,7 @@ class Sealer:
                 file.flush()
                 os.fsync(file.fileno())
             draft.rename(path)
-        self._secret = bytes.fromhex(path.read_text())
+        self._secret = bytes.fromhex(given or path.read_text())
 
     def digest(self, purpose: str, tenant: str, value: bytes) -> str:
         """Equal values of one tenant give equal digests; without the secret, no guess can be tested."""

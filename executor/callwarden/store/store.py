@@ -1,63 +1,57 @@
 """One process's hold on the state: a writer name, a connection to write with and one to read with."""
 
-import contextlib
-import fcntl
-import itertools
 import sqlite3
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
-from sqlalchemy import bindparam
-from sqlalchemy.dialects.sqlite import insert
-
-from callwarden.store.database import DATABASE_FILE, Connection, exclusively, migrate
+from callwarden.store.connection import detail_of
+from callwarden.store.database import exclusively
+from callwarden.store.lease import FileLease, Lease
+from callwarden.store.location import DATABASE_FILE, cluster_of
+from callwarden.store.schema import migrate_file
 from callwarden.store.sealing import Sealer
-from callwarden.store.tables import writers
 from callwarden_policy.errors import SetupError
-
-_NEXT_EPOCH = (
-    insert(writers)
-    .values(name=bindparam("name"), epoch=1)
-    .on_conflict_do_update(index_elements=["name"], set_={"epoch": writers.c.epoch + 1})
-    .returning(writers.c.epoch)
-)
 
 
 class Store:
-    """A writer name belongs to one live process, so its audit chains cannot fork."""
-
     def __init__(self, state: Path, role: str) -> None:
-        self.state = state
+        self.state, self.cluster = state, None
         try:
             with exclusively(state):
-                self.sealer = Sealer(state, create=not (state / DATABASE_FILE).exists())
-                migrate(state)
-            names = (f"{role}-{number}" for number in itertools.count())
-            self.writer, self._lease = next((name, lease) for name in names if (lease := self._take(name)))
-            self.reading, self.writing = Connection(state, read_only=True), Connection(state)
-            with self.writing.transaction():
-                self.epoch: int = self.writing.execute(_NEXT_EPOCH, name=self.writer).fetchall()[0]["epoch"]
+                self.cluster = cluster_of(state)
+                self.sealer, self._lease = self._open(role)
         except (OSError, sqlite3.Error) as error:
-            raise SetupError(f"the state in {state} cannot be opened: {error}") from error
+            where = "PostgreSQL" if self.cluster else state
+            raise SetupError(f"the state in {where} cannot be opened: {detail_of(error)}") from error
+        self.writer, self.reading, self.writing = self._lease.name, self._lease.reading, self._lease.writing
+        self.borrow = self._lease.borrow
+        """Whether that writer's process has ended, or has been silent for longer than its lease."""
+        self.leads = self._lease.leads
+        """Whether this node does the chores that a cluster needs only once."""
+        self.close = self._lease.close
 
-    @contextlib.contextmanager
-    def borrow(self, writer: str) -> Iterator[bool]:
-        """Whether that writer's process has ended. If so, nobody can take its name meanwhile."""
-        lease = self._take(writer)
-        with lease or contextlib.nullcontext():
-            yield lease is not None
+    @property
+    def epoch(self) -> int:
+        return self._lease.epoch
 
-    def _take(self, name: str) -> IO[str] | None:
-        lease = open(self.state / f"{name}.lock", "w")  # noqa: SIM115
-        try:
-            fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lease.close()
-            return None
-        return lease
+    @property
+    def outage(self) -> str:
+        return self._lease.outage
 
-    def close(self) -> None:
-        self.reading.close()
-        self.writing.close()
-        self._lease.close()
+    def has_held_since(self, epoch: int) -> bool:
+        """Whether nobody can have taken this process for dead since that epoch began."""
+        return not self._lease.outage and self._lease.epoch == epoch
+
+    def _open(self, role: str) -> tuple[Sealer, Lease]:
+        if self.cluster:
+            from callwarden.store.heartbeat import Heartbeat  # Only a cluster pays for the imports.
+            from callwarden.store.joining import join
+
+            return join(self.state, self.cluster), Heartbeat(self.cluster, role)
+        sealer = Sealer(self.state, create=not (self.state / DATABASE_FILE).exists())
+        migrate_file(self.state)
+        return sealer, FileLease(self.state, role)
+
+
+def sealer_of(state: Path) -> Sealer:
+    cluster = cluster_of(state)
+    return Sealer(state, create=False, given=cluster.key if cluster else None)

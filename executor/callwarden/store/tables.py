@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -24,6 +24,9 @@ writers = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("epoch", Integer, nullable=False),
+    # On PostgreSQL, the lease: a token of the process that holds it, and its end by the database's clock.
+    Column("holder", Text),
+    Column("expires_at", Double),
 )
 
 calls = Table(
@@ -140,6 +143,40 @@ artifact_chunks = Table(
     Column("artifact_id", Text, primary_key=True),
     Column("start", BigInteger, primary_key=True),
     Column("content", LargeBinary, nullable=False),  # Sealed.
+)
+
+# The rest is filled only on PostgreSQL. One machine keeps these things in memory or in files.
+paces = Table(
+    "paces",
+    metadata,
+    Column("bucket", Text, primary_key=True),
+    Column("owed", Double, nullable=False),
+    Column("since", Double, nullable=False),
+)
+
+places = Table(
+    "places",
+    metadata,
+    Column("call_id", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),  # Of the budget for concurrent calls.
+    Column("writer", Text, nullable=False),
+    Index("places_by_owner", "owner"),
+)
+
+generations = Table(
+    "generations",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("number", BigInteger, nullable=False),  # Rises when the tenant's cached outputs go stale.
+)
+
+files = Table(
+    "files",
+    metadata,
+    Column("folder", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
+    Column("written", Double, nullable=False),
 )
 
 

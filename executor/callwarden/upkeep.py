@@ -7,13 +7,20 @@ from typing import Any
 from callwarden.approvals.resumer import Resumer
 from callwarden.audit.chores import Chores
 from callwarden.audit.committer import NotRecorded
+from callwarden.audit.journal import Journal
 from callwarden.audit.record import SERVICE_TENANT, Record
-from callwarden.budgets import usage
+from callwarden.budgets import shared_pace, usage
 from callwarden.core import Core
 from callwarden.pipeline import artifacts
 from callwarden.pipeline.sweeps import sweep
+from callwarden.store.database import Unreachable
 
 _TIDY_SECONDS = 600
+
+
+def _forget_old_counts(journal: Journal) -> None:
+    usage.purge(journal.connection)
+    shared_pace.forget_idle(journal.connection)
 
 
 class Upkeep:
@@ -36,7 +43,7 @@ class Upkeep:
             each
             for each in (
                 self._policy.outage,
-                self._committer.outage,
+                self._store.outage or self._committer.outage,
                 self._pipeline.release.stopping and "stopping",
             )
             if each
@@ -55,7 +62,9 @@ class Upkeep:
     async def tend(self) -> None:
         pipeline, committer = self._pipeline, self._committer
         pipeline.metrics.flush()
-        with contextlib.suppress(NotRecorded):  # Health shows it, and the chores stay to be done.
+        with contextlib.suppress(
+            NotRecorded, Unreachable
+        ):  # Health shows it, and the chores stay to be done.
             if committer.outage:  # Without this, a service that gets no calls would never be ready again.
                 await committer.record(
                     Record(SERVICE_TENANT, "audit_resumed", {}, {"outage": committer.outage})
@@ -63,18 +72,18 @@ class Upkeep:
             await sweep(
                 self._store,
                 committer,
-                pipeline.ledger.in_flight,
+                pipeline.ledger,
                 pipeline.reloader.catalogue.settings.result_hours,
             )
             self._resumer.resume_approved()
             await self._record_events()
-            if artifacts.any_expired(self._store):
+            if artifacts.any_expired(self._store) and self._store.leads():
                 await committer.commit(artifacts.remove_expired, large=True)
             if time.monotonic() - self._tidied_at > _TIDY_SECONDS:
                 self._tidied_at = time.monotonic()
                 pipeline.gate.throttle.forget_idle()
-                await committer.commit(lambda journal: usage.purge(journal.connection), large=True)
-        with contextlib.suppress(NotRecorded):
+                await committer.commit(_forget_old_counts, large=True)
+        with contextlib.suppress(NotRecorded, Unreachable):
             await self._audit_chores.tend(stopping=pipeline.release.stopping)
 
     async def _record_events(self) -> None:

@@ -1,6 +1,7 @@
 """A real, throw-away PostgreSQL server on a free loopback port."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -8,16 +9,19 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import psutil
 import psycopg
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from psycopg import sql
+
+from tests.support.service import ADDRESS_FILE, write
 
 ADMIN = "postgres"
 READER = "reader"
@@ -26,6 +30,7 @@ PASSWORD = "canary-password"
 
 class PostgresServer:
     host = "127.0.0.1"
+    flushes = False
 
     def __init__(self, folder: Path) -> None:
         self.port = _free_port()
@@ -35,13 +40,15 @@ class PostgresServer:
 
     def start(self) -> None:
         log = self._folder / "log"
-        options = ["-D", self._folder / "data", "-h", self.host, "-p", str(self.port), "-k", "", "-F", "-l"]
+        options = ["-D", self._folder / "data", "-h", self.host, "-p", str(self.port), "-k", "", "-l"]
+        options += [] if self.flushes else ["-F"]
         with log.open("w") as output:
             self._process = subprocess.Popen([*_command("postgres"), *options], stdout=output, stderr=output)
         _wait_until_ready(self, self._process, log)
 
-    def stop(self) -> None:
-        self._process.send_signal(signal.SIGINT)
+    def stop(self, how: int = signal.SIGINT) -> None:
+        """After SIGQUIT, the next start recovers as from a crash."""
+        self._process.send_signal(how)
         self._process.wait(timeout=30)
 
     def conninfo(self, database: str = "postgres", user: str = READER) -> str:
@@ -59,9 +66,35 @@ class PostgresServer:
         self.execute(name, script)
         return self.conninfo(name)
 
+    def hold_state_of(self, root: Path) -> str:
+        """Gives a workspace a new database, owned by a role without special rights, and returns its name."""
+        name = f"state_{secrets.token_hex(6)}"
+        self.execute("postgres", f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+        self.execute("postgres", f"CREATE DATABASE {name} OWNER {name}")
+        root.mkdir(exist_ok=True)
+        (root / ADDRESS_FILE).write_text(self.conninfo(name, name))
+        write(root, {})
+        return name
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its connections stay open, but nothing answers."""
+        server = psutil.Process(self._process.pid)
+        server.suspend()
+        processes = [server, *server.children()]
+        try:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
 
 @contextmanager
-def postgres_server() -> Iterator[PostgresServer]:
+def postgres_server(*, flushes: bool = False) -> Iterator[PostgresServer]:
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         data, password = Path(folder, "data"), Path(folder, "password")
         password.write_text(PASSWORD)
@@ -72,6 +105,7 @@ def postgres_server() -> Iterator[PostgresServer]:
         if made.returncode:
             raise RuntimeError(f"initdb failed:\n{made.stderr}")
         server = PostgresServer(Path(folder))
+        server.flushes = flushes
         _write_certificate(server.certificate)
         try:
             server.start()

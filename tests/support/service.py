@@ -10,6 +10,8 @@ import time
 import urllib.error
 import urllib.request
 
+import sqlalchemy
+
 from callwarden import Client
 from callwarden.audit.journal import Journal
 from callwarden.audit.search import search
@@ -18,6 +20,9 @@ from callwarden.launch import launched
 from callwarden.store.database import reading
 from callwarden.store.store import Store
 from callwarden.store.tables import now
+
+ADDRESS_FILE = "database.url"
+"""A workspace that has it keeps its state in that PostgreSQL database, whatever settings a test writes."""
 
 
 def eventually(condition, seconds=20):
@@ -41,7 +46,16 @@ def write(root, files):
             path.write_text(textwrap.dedent(text).lstrip("\n"))
     if not (root / "callwarden.yaml").exists():
         (root / "callwarden.yaml").touch()
+    if (root / ADDRESS_FILE).exists() and "state:" not in (text := (root / "callwarden.yaml").read_text()):
+        (root / "callwarden.yaml").write_text(f"{text}\nstate: {{postgres: {{file: {ADDRESS_FILE}}}}}\n")
     return root
+
+
+def change(state, sql, **values):
+    """Runs statements on the state, in either database."""
+    with contextlib.closing(Store(state, "cli")) as store, store.writing.transaction():
+        for statement in sql.split(";"):
+            store.writing.execute(sqlalchemy.text(statement), **values)
 
 
 def cli(*words, env=None, **options):
@@ -93,6 +107,9 @@ class Service:
     def audit(self, **filters):
         with reading(self.state) as connection:
             return search(connection, filters, None)
+
+    def change(self, sql, **values):
+        change(self.state, sql, **values)
 
     @property
     def log(self):

@@ -18,7 +18,7 @@ from callwarden.pipeline.origin import Origin
 from callwarden.pipeline.pipeline import Pipeline
 from callwarden.pipeline.progress import Progress
 from callwarden.store import calls
-from callwarden.store.database import Row
+from callwarden.store.database import Row, Unreachable
 from callwarden.store.store import Store
 from callwarden.store.tables import now
 from callwarden_policy.errors import CallError, Denied, Fault
@@ -37,7 +37,11 @@ class Resumer:
 
     def resume_approved(self) -> None:
         """Works from the store, so that it also finds calls that were approved just before a crash."""
-        for row in () if self._stopping.is_set() else calls.with_status(self._store.reading, "approved"):
+        try:
+            approved = [] if self._stopping.is_set() else calls.with_status(self._store.reading, "approved")
+        except Unreachable:
+            return
+        for row in approved:
             if row["id"] not in self._tasks and row["expires_at"] > now():
                 task = self._tasks[row["id"]] = asyncio.create_task(self._resume(row))
                 task.add_done_callback(functools.partial(self._tasks.pop, row["id"]))
@@ -78,7 +82,9 @@ class Resumer:
             approval = Approval.read(self._store.reading, self._store.sealer, call.id)
             call.votes = [vote for vote in approval.votes if await self._still_counts(vote, approval)]
             await self._pipeline.run(call)
-        latest = calls.by_id(self._store.reading, call.id)
+        latest: Row | None = row
+        with contextlib.suppress(Unreachable):
+            latest = calls.by_id(self._store.reading, call.id)
         if latest and latest["status"] == "approved":  # It met a passing fault.
             waited = (datetime.now(UTC) - datetime.fromisoformat(row["updated_at"])).total_seconds()
             pause = min(max(waited / 2, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)

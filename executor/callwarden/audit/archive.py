@@ -10,7 +10,7 @@ from callwarden.audit.index import Index
 from callwarden.audit.query import Filters
 from callwarden.audit.search import record_or_stub
 from callwarden.audit.veil import veiled
-from callwarden.store.database import Row
+from callwarden.store.database import Row, Unreachable
 from callwarden_policy.errors import SetupError
 
 BATCH = 200
@@ -58,11 +58,12 @@ class Archive:
 
     def _batch(self, filters: Filters, found: list[int], limit: int, end: int) -> Batch:
         rows, size = list[Row](), 0
-        for count, record_id in enumerate(found):
+        stored = self.index.rows(found[:limit])
+        for count in range(len(found)):
             if count == limit or size > _BATCH_BYTES:
                 return Batch(rows, found[count - 1], True)
             # The tenant is checked on the record itself, whatever the index says.
-            if (row := self.index.row(record_id)) and filters.tenant in (None, row["tenant"]):
+            if (row := next(stored)) and filters.tenant in (None, row["tenant"]):
                 rows.append(row)
                 size += len(row["envelope"]) + len(row["details"])
         return Batch(rows, end, False)
@@ -73,6 +74,8 @@ def opened(state: Path, *, veil: bool = False) -> Iterator[Archive]:
     try:
         with contextlib.closing(Index(state)) as index:
             yield Archive(index, veil=veil)
+    except Unreachable:
+        raise
     except sqlite3.Error as error:
         raise SetupError(
             f"The audit cannot be searched: {error}. If it lasts, delete search.db* in {state.name}/."

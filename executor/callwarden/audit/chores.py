@@ -15,12 +15,13 @@ from sqlalchemy import bindparam, select
 from callwarden.audit.changes import record_changes
 from callwarden.audit.erasure import Erasure
 from callwarden.audit.index import Index
-from callwarden.audit.scrubbing import scrub
+from callwarden.audit.scrubbing import scrub, scrub_index
 from callwarden.audit.search import newest_id
 from callwarden.audit.sending import Sender
 from callwarden.audit.targets import Target
 from callwarden.core import Core
 from callwarden.registry.catalogue import Catalogue
+from callwarden.store.connection import detail_of
 from callwarden.store.store import Store
 from callwarden.store.tables import audit, now
 from callwarden_policy.errors import SetupError
@@ -43,6 +44,7 @@ class Chores:
         self._core, self._store = core, core.store
         self._seen, self._indexed = newest_id(core.store.reading), 0
         self._index: Index | None = None
+        self._erased_at = 0
         self._catalogue: Catalogue | None = None
         self._sender = Sender(core)
         self._erasure: Erasure | None = None
@@ -53,9 +55,9 @@ class Chores:
     async def tend(self, *, stopping: bool) -> None:
         """Slow chores go on in the background. The last call, with `stopping`, ends them."""
         core, settings = self._core, self._core.settings.audit
-        self._drop_erased_outputs()
         if stopping:
             await self._stop()
+        self._drop_erased_outputs()
         if (catalogue := core.pipeline.reloader.catalogue) is not self._catalogue:
             await core.committer.commit(partial(record_changes, catalogue=catalogue), large=True)
             if self._catalogue and self._catalogue.settings != catalogue.settings:
@@ -71,8 +73,12 @@ class Chores:
         else:
             self._start("The search index", _INDEX_SECONDS, self._fill_index)
             self._start(_FILES, settings.checkpoint_minutes * 60, self._sender.to_files)
-            self._start(_CHANNELS, settings.checkpoint_minutes * 60, self._sender.to_channels)
-            self._start("Retention", _RETENTION_SECONDS, self._retain)
+            if self._store.leads():
+                self._start(_CHANNELS, settings.checkpoint_minutes * 60, self._sender.to_channels)
+                self._start("Retention", _RETENTION_SECONDS, self._retain)
+            else:
+                self.problems.pop(_CHANNELS, None)
+                self.problems.pop("Retention", None)
 
     def _drop_erased_outputs(self) -> None:
         """An erasure may be another process's work, so it is learnt of from its record."""
@@ -82,6 +88,8 @@ class Chores:
             }:
                 self._core.pipeline.execution.cache.forget(tenant)
                 self._core.pipeline.release.recent.forget(tenant)
+                if self._store.cluster:  # Whoever erased could not reach this node's index.
+                    self._erased_at, self._due["The search index"] = last, 0
         self._seen = last
         self._core.pipeline.release.recent.sweep()
 
@@ -98,7 +106,7 @@ class Chores:
         except Exception as error:
             if name not in self.problems:
                 expected = isinstance(error, OSError | SetupError | sqlite3.Error)
-                log.error("%s failed: %s", name, error, exc_info=not expected)
+                log.error("%s failed: %s", name, detail_of(error), exc_info=not expected)
             self.problems[name] = f"{name} failed: {error}"
             self._due[name] = min(self._due.get(name, math.inf), time.monotonic() + _RETRY_SECONDS)
 
@@ -119,6 +127,8 @@ class Chores:
             index = self._index = self._index or await asyncio.to_thread(Index, self._store.state)
             while not self._stopping and await asyncio.to_thread(index.advance):
                 pass
+            if self._indexed < self._erased_at and not self._stopping:
+                await asyncio.to_thread(scrub_index, self._store.state, True)
             self._indexed = last
 
     async def _retain(self) -> None:

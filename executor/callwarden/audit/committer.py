@@ -44,7 +44,9 @@ class Committer:
         self._draining: asyncio.Task[None] | None = None
         self._disk_is_quick, self._is_remote = False, store.writing.is_shared
 
-    def commit[T](self, write: Callable[[Journal], T], *, large: bool = False, tenants: Tenants = None) -> asyncio.Future[T]:
+    def commit[T](
+        self, write: Callable[[Journal], T], *, large: bool = False, tenants: Tenants = None
+    ) -> asyncio.Future[T]:
         """The write happens even if the future is cancelled. The future raises NotRecorded if it fails.
 
         In a cluster, a write that names its `tenants` holds up only theirs, and one that failed may yet have happened.

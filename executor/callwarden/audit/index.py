@@ -4,18 +4,25 @@ It holds nothing that the audit does not, and is made again if it is deleted.
 """
 
 import contextlib
+import itertools
 import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import bindparam, func, select
+
 from callwarden.audit import counts
 from callwarden.audit.query import Filters
-from callwarden.store.database import DATABASE_FILE, Row, existing
+from callwarden.audit.search import newest_id
+from callwarden.audit.staging import Stage
+from callwarden.store.database import DATABASE_FILE, Row, connect
+from callwarden.store.tables import audit
 
 INDEX_FILE = "search.db"
-_BATCH = 20_000
+_BATCH, _STAGED_BATCH = 20_000, 2000
+_AT_ONCE = 25
 _PROBE = 20_000
 _LOCK_SECONDS = 60
 _KEYS = ("trace_id", "run_id", "end_user", "subject", "tool", "code", "status", "kind", "tenant")
@@ -64,11 +71,20 @@ _DIFFERS = f"""
     SELECT 1 FROM ({_SOURCE}) s LEFT JOIN entries e USING (id) LEFT JOIN minutes m ON minute = substr(s.time, 1, 16)
     WHERE s.id <= (SELECT id FROM mark) AND ({_SAME} AND s.id BETWEEN m.first AND m.last) IS NOT TRUE LIMIT 1
 """
+_FOLLOWING = (
+    select(audit.c.id).where(audit.c.id > bindparam("after")).order_by(audit.c.id).limit(bindparam("batch"))
+).subquery()
+_NEXT = select(func.max(_FOLLOWING.c.id), func.count())
+_HASH = select(audit.c.hash).where(audit.c.id == bindparam("id"))
+_OF_CALL = select(audit.c.id).where(audit.c.call_id == bindparam("call_id"))
+_ID_NAMES = [f"id{number}" for number in range(_AT_ONCE)]
+_BY_IDS = select(audit).where(audit.c.id.in_([bindparam(name) for name in _ID_NAMES]))
 
 
 class Index:
     def __init__(self, state: Path) -> None:
-        audit = existing(state / DATABASE_FILE)
+        self._audit = connect(state)
+        self._stage: Stage | None = None
         # State that may only be read, such as a backup, gets a temporary index.
         path = (state / INDEX_FILE).as_uri() if os.access(state, os.W_OK) else ""
         self._driver = sqlite3.connect(
@@ -79,7 +95,10 @@ class Index:
         self._driver.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
         if not self.execute("PRAGMA user_version").fetchone()[0]:
             self._driver.executescript(_SCHEMA)
-        self.execute("ATTACH ? AS state", [f"{audit.as_uri()}?mode=ro"])
+        if self._audit.is_shared:
+            self._stage = Stage(self._driver, self._audit)
+        else:
+            self.execute("ATTACH ? AS state", [f"{(state / DATABASE_FILE).as_uri()}?mode=ro"])
 
     @property
     def last(self) -> int:
@@ -87,7 +106,7 @@ class Index:
 
     @property
     def newest(self) -> int:
-        return int(self.execute("SELECT coalesce(max(id), 0) FROM state.audit").fetchone()[0])
+        return newest_id(self._audit)
 
     def advance(self) -> bool:
         """Takes in one batch. True if more are waiting."""
@@ -97,17 +116,18 @@ class Index:
             if not self._is_of_this_audit():  # The state was restored from a backup, or cut off.
                 self._empty()
             after = self.last
-            last, taken = self.execute(
-                "SELECT max(id), count(*) FROM (SELECT id FROM state.audit WHERE id > ? ORDER BY id LIMIT ?)",
-                [after, _BATCH],
-            ).fetchone()
+            last, taken = self._take(after)
+            if self._stage:
+                self._stage.add_erased()
             for statement in (_ADD, _ADD_MINUTES, _FOLLOW_ERASURES, counts.ADD) if taken else ():
                 self.execute(statement, {"after": after, "last": last})
             self.execute(
                 "UPDATE mark SET (id, hash) = (SELECT id, hash FROM state.audit WHERE id = :last) WHERE :last",
                 {"last": last},
             )
-        return bool(taken == _BATCH)
+            if self._stage:
+                self._stage.clear()
+        return taken == self._batch
 
     def find(
         self, filters: Filters, low: int, high: int, limit: int, *, newest: bool, veil: bool
@@ -124,7 +144,8 @@ class Index:
             values |= {"low": max(low, first or 0), "high": min(high, last or 0)}
             conditions.append("time >= :since AND time < :until")
         if filters.call_id is not None:
-            conditions.append("id IN (SELECT id FROM state.audit WHERE call_id = :call_id)")
+            values["ids"] = str([row[0] for row in self._audit.execute(_OF_CALL, call_id=filters.call_id)])
+            conditions.append("id IN (SELECT value FROM json_each(:ids))")
         if veil and filters.tool is not None:
             conditions.append("NOT veiled")
         rows = self.execute(
@@ -134,13 +155,24 @@ class Index:
         )
         return [row[0] for row in rows]
 
-    def row(self, record_id: int) -> Row | None:
-        found: Row | None = self.execute("SELECT * FROM state.audit WHERE id = ?", [record_id]).fetchone()
-        return found
+    def rows(self, ids: list[int]) -> Iterator[Row | None]:
+        """The records, read a few at a time as they are wanted."""
+        for some in itertools.batched(ids, _AT_ONCE):
+            asked: dict[Any, Any] = dict(itertools.zip_longest(_ID_NAMES, some, fillvalue=some[0]))
+            yield from map({row["id"]: row for row in self._audit.execute(_BY_IDS, **asked)}.get, some)
 
     def differs(self) -> bool:
         """Whether a search could miss a record, because the index was changed."""
-        return self._is_of_this_audit() and bool(self.execute(_DIFFERS).fetchall())
+        if not self._is_of_this_audit():
+            return False
+        if not self._stage:
+            return bool(self.execute(_DIFFERS).fetchall())
+        after: int | None = 0
+        while after is not None and after < self.last:
+            after, _ = self._take(after)
+            if self.execute(_DIFFERS).fetchall():
+                return True
+        return False
 
     def clear(self) -> None:
         with self._writing():
@@ -148,6 +180,18 @@ class Index:
 
     def close(self) -> None:
         self._driver.close()
+        self._audit.close()
+
+    @property
+    def _batch(self) -> int:
+        return _STAGED_BATCH if self._stage else _BATCH
+
+    def _take(self, after: int) -> tuple[int | None, int]:
+        """The next batch's last id and its size. Its records can then be read in state.audit."""
+        [(last, taken)] = self._audit.execute(_NEXT, after=after, batch=self._batch)
+        if self._stage:
+            self._stage.fill(after, last or after)
+        return last, taken
 
     def _way(self, values: dict[str, Any]) -> str:
         """SQLite cannot know which of the values is rare, so each is counted, up to a bound."""
@@ -167,8 +211,9 @@ class Index:
         return f"INDEXED BY by_{min(keys, key=reach) if len(keys) > 1 else keys[0]}"
 
     def _is_of_this_audit(self) -> bool:
-        same = "SELECT hash IS (SELECT hash FROM state.audit WHERE id = mark.id) FROM mark"
-        return bool(self.execute(same).fetchone()[0])
+        last, marked = self.execute("SELECT id, hash FROM mark").fetchone()
+        row = self._audit.one(_HASH, id=last)
+        return bool(marked == (row["hash"] if row else None))
 
     def _empty(self) -> None:
         for table in ("entries", "minutes", "tallies"):

@@ -35,6 +35,7 @@ class Allowance:
             else settings.stated_budgets
         )
         self.budgets = PACE_DEFAULTS | (RUN_DEFAULTS if account.has_run else {}) | stated
+        self.stated = stated
         self.account, self._charges = account, obligations.charges
         self._amounts: dict[str, float] = {"calls": 1} | {LABEL + label: 1 for label in labels}
         for charge in self._charges:  # Several rules may bound one sum; the call is charged to it once.

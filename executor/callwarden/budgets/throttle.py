@@ -13,6 +13,24 @@ type Owners = Mapping[str, Hashable]
 _MINUTE = 60
 
 
+def check_room(whose: str, running: int, most: float) -> None:
+    if running + 1 > most:
+        message = f"The {whose} may have {most:g} calls running at once. Wait for one to end."
+        raise Denied(Fault("concurrency_limit", message), retryable=True)
+
+
+def owed_after(whose: str, rate: float, before: float, seconds: float) -> float:
+    """What a bucket is owed with one more call, so many seconds after it was owed `before`. Raises Denied."""
+    owed = max(before - seconds * rate / _MINUTE, 0) + 1
+    if (excess := owed - max(rate, 1)) > 1e-9 or not rate:
+        wait = excess * _MINUTE / rate if rate else 0
+        advice = f"Try again in {wait:.1f} s." if wait else "Tell the user."
+        raise Denied(
+            Fault("rate_limited", f"The {whose} may make {rate:g} calls a minute. {advice}"), retry_after=wait
+        )
+    return owed
+
+
 class Throttle:
     def __init__(self) -> None:
         self._owed: dict[tuple[Hashable, float], tuple[float, float]] = {}
@@ -23,19 +41,10 @@ class Throttle:
         """Every `enter` that returns needs one `leave`. A call that is refused costs nothing."""
         now, owed = time.monotonic(), {}
         for whose, owner in owners.items():
-            if self._running[owner] + 1 > (most := budgets.get((whose, "concurrent"), float("inf"))):
-                message = f"The {whose} may have {most:g} calls running at once. Wait for one to end."
-                raise Denied(Fault("concurrency_limit", message), retryable=True)
-            rate = budgets[whose, "calls_per_minute"]
-            before, then = self._owed.get(key := (owner, rate), (0, now))
-            owed[key] = max(before - (now - then) * rate / _MINUTE, 0) + 1
-            if (excess := owed[key] - max(rate, 1)) > 1e-9 or not rate:
-                wait = excess * _MINUTE / rate if rate else 0
-                advice = f"Try again in {wait:.1f} s." if wait else "Tell the user."
-                raise Denied(
-                    Fault("rate_limited", f"The {whose} may make {rate:g} calls a minute. {advice}"),
-                    retry_after=wait,
-                )
+            check_room(whose, self._running[owner], budgets.get((whose, "concurrent"), float("inf")))
+            if (rate := budgets.get((whose, "calls_per_minute"))) is not None:
+                before, then = self._owed.get(key := (owner, rate), (0, now))
+                owed[key] = owed_after(whose, rate, before, now - then)
         for key, amount in owed.items():
             self._owed[key] = (amount, now)
         for owner in owners.values():

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Double, bindparam, case, cast, delete, func, select
+from sqlalchemy import Float, bindparam, case, cast, delete, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from callwarden.identity.caller import Caller
@@ -27,7 +27,7 @@ _ADD = _INSERT.on_conflict_do_update(
     set_={"millionths": case((_SUM < _LARGEST, _SUM), else_=_LARGEST)},
 )
 _READ = (
-    select(usage.c.name, func.sum(cast(usage.c.millionths, Double)))
+    select(usage.c.name, func.sum(cast(usage.c.millionths, Float)))
     .where(usage.c.owner == bindparam("owner"), usage.c.hour >= bindparam("since"))
     .group_by(usage.c.name)
 )
@@ -80,7 +80,11 @@ class Account:
             for name, amount in amounts.items():
                 if amount and (whose != "tenant" or name.startswith(SUM)):
                     connection.execute(
-                        _ADD, owner=owner, name=name, hour=hour, millionths=min(round(amount * MILLION), _LARGEST)
+                        _ADD,
+                        owner=owner,
+                        name=name,
+                        hour=hour,
+                        millionths=min(round(amount * MILLION), _LARGEST),
                     )
         if self.has_run and "began" not in self.read(connection, "run"):
             connection.execute(

@@ -80,7 +80,11 @@ def verify(
     if export_file and (tenant or not public_key):
         raise click.UsageError("An export is verified whole, with --public-key from `audit public-key`.")
     key = checkpoints.read_public_key(public_key) if public_key else None
-    if not key and places and (cluster_of(state := Workspace(folder).state) or (state / SECRET_FILE).exists()):
+    if (
+        not key
+        and places
+        and (cluster_of(state := Workspace(folder).state) or (state / SECRET_FILE).exists())
+    ):
         key = sealer_of(state).signing_key.public_key()
     earlier = (
         each

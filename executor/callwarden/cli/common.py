@@ -28,10 +28,16 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 @contextlib.contextmanager
 def journal_of(workspace: Workspace) -> Iterator["Journal"]:
     from callwarden.audit.journal import Journal
+    from callwarden.store.database import Unreachable
     from callwarden.store.store import Store
 
-    with contextlib.closing(Store(workspace.state, "cli")) as store:
-        yield Journal(store)
+    try:
+        with contextlib.closing(Store(workspace.state, "cli")) as store:
+            yield Journal(store)
+    except Unreachable as error:
+        raise click.ClickException(
+            f"PostgreSQL failed, so the change may or may not have been made: {error.detail}"
+        ) from error
 
 
 def visible(text: str) -> str:

@@ -1,21 +1,25 @@
 """Tells approvers that a call waits. It works from the stored calls, so that a restart loses no notice."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
+from functools import partial
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
+from callwarden.audit.committer import NotRecorded
+from callwarden.audit.journal import Journal
 from callwarden.audit.search import search
 from callwarden.core import Core
 from callwarden.notices.notice import Notice
 from callwarden.store import calls
-from callwarden.store.database import Row
+from callwarden.store.database import Row, Unreachable
 from callwarden.store.tables import calls as table
 
 _POLL_SECONDS = 0.25
-_HELD = select(table.c.id, table.c.tenant).where(
-    table.c.status == "pending_approval", table.c.owner == bindparam("owner")
+_HELD = select(table.c.id, table.c.tenant, table.c.status, table.c.owner, table.c.epoch).where(
+    table.c.status == "pending_approval"
 )
 
 
@@ -27,7 +31,10 @@ async def tell_approvers(core: Core) -> None:
             channels = {
                 name: each for name, each in core.settings.channels.items() if "approvals" in each.use
             }
-            held = core.store.reading.execute(_HELD, owner=core.store.writer).fetchall() if channels else []
+            try:
+                held = await _ours(core) if channels else []
+            except (Unreachable, NotRecorded):
+                continue
             due = [
                 (row["id"], name)
                 for row in held
@@ -40,17 +47,37 @@ async def tell_approvers(core: Core) -> None:
             seen = set(due)
 
 
+async def _ours(core: Core) -> list[Row]:
+    """The held calls that this process tells of. It adopts those of a process that has ended, for the next round."""
+    store = core.store
+
+    def adopt(journal: Journal, writer: str) -> None:
+        for row in held:
+            if row["owner"] == writer:
+                calls.change(journal.connection, row, owner=store.writer, epoch=store.epoch)
+
+    held = store.reading.execute(_HELD).fetchall()
+    for writer in {row["owner"] for row in held} - {store.writer}:
+        with store.borrow(writer) as has_ended:
+            if has_ended:
+                await core.committer.commit(partial(adopt, writer=writer), large=True)
+    return [row for row in held if row["owner"] == store.writer]
+
+
 async def _tell(core: Core, call_id: str, channel: str) -> None:
     def waiting() -> Row | None:
         row = calls.by_id(core.store.reading, call_id)
         return row if row and row["status"] == "pending_approval" else None
 
+    def is_wanted() -> bool:
+        with contextlib.suppress(Unreachable):
+            return bool(waiting())
+        return True
+
     earlier = search(core.store.reading, {"call_id": call_id, "kind": "notice", "status": "ok"}, None)
     if (row := waiting()) and not any(record["channel"] == channel for record in earlier):
         facts = {"call_id": call_id, "tool": row["tool"], "run_id": row["run_id"]}
-        await core.outbox.send(
-            channel, _notice(row, channel, core.settings.public_url), facts, lambda: bool(waiting())
-        )
+        await core.outbox.send(channel, _notice(row, channel, core.settings.public_url), facts, is_wanted)
 
 
 def _notice(row: Row, channel: str, site: str | None) -> Notice:

@@ -7,10 +7,26 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import NamedTuple
 
 from cachetools import TLRUCache
+from sqlalchemy import bindparam, select
+from sqlalchemy.dialects.sqlite import insert
 
 from callwarden.data.reader import Table, Touched
+from callwarden.store.database import Connection
+from callwarden.store.tables import generations
 
 _ENTRY_BYTES = 1000
+_GENERATION = select(generations.c.number).where(generations.c.tenant == bindparam("tenant"))
+_NEXT_GENERATION = (
+    insert(generations)
+    .values(tenant=bindparam("tenant"), number=1)
+    .on_conflict_do_update(index_elements=["tenant"], set_={"number": generations.c.number + 1})
+)
+
+
+def clear_on_every_node(connection: Connection, tenant: str) -> None:
+    """In the transactions that start and end a call with side effects."""
+    if connection.is_shared:
+        connection.execute(_NEXT_GENERATION, tenant=tenant)
 
 
 class Entry(NamedTuple):
@@ -27,7 +43,8 @@ def _size(entry: Entry) -> int:
 
 
 class Cache:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, connection: Connection | None = None) -> None:
+        self._shared = connection if connection and connection.is_shared else None
         self._entries: TLRUCache[tuple[str, int, Hashable], Entry] = TLRUCache(
             size, lambda _, entry, __: entry.made_at + entry.seconds, time.monotonic, _size
         )
@@ -49,6 +66,8 @@ class Cache:
         self, tenant: str, key: Hashable, make: Callable[[], Awaitable[Entry]]
     ) -> tuple[Entry, bool]:
         """The entry, and whether another call made it. Identical calls at once wait for the first."""
+        if self._shared and (elsewhere := self._shared.one(_GENERATION, tenant=tenant)):
+            key = elsewhere[0], key
         key = (tenant, self._generations[tenant], key)
         if making := self._making.get(key):
             await making.wait()  # If that one fails or is cancelled, each waiter tries for itself.

@@ -5,19 +5,25 @@ import enum
 from datetime import timedelta
 from typing import Any
 
+from cachetools import LRUCache
 from pydantic_core import to_json
 
 from callwarden.approvals.state import Approval
 from callwarden.audit.committer import Committer, NotRecorded
 from callwarden.audit.journal import Journal
-from callwarden.budgets.allowance import Allowance
+from callwarden.budgets import shared_pace
+from callwarden.budgets.allowance import PACE_DEFAULTS, Allowance
+from callwarden.budgets.shared_pace import SharedPace
 from callwarden.budgets.usage import Account, same_history
 from callwarden.pipeline import artifacts, records
+from callwarden.pipeline.cache import clear_on_every_node
 from callwarden.pipeline.call import Call
+from callwarden.pipeline.result import about
 from callwarden.store import calls
-from callwarden.store.database import Connection, Row
+from callwarden.store.database import Connection, Row, Unreachable
 from callwarden.store.store import Store
 from callwarden.store.tables import now
+from callwarden_policy.budgets import Stated
 from callwarden_policy.errors import Denied, Fault
 
 MAX_HELD = 200
@@ -25,6 +31,7 @@ _TOO_MANY_HELD = Fault(
     "too_many_held", f"{MAX_HELD} of your calls already wait for approval. Stop, and tell the user."
 )
 _LARGE_BYTES = 100_000
+_DOUBTS_KEPT = 10_000
 
 
 class Overtaken(enum.Enum):
@@ -45,6 +52,10 @@ class Ledger:
         self._ours = {"owner": store.writer, "epoch": store.epoch}
         self.in_flight: set[str] = set()
         """The stored calls that this process has started and not yet ended."""
+        self.placed: set[str] = set()
+        """The calls that hold a place in a cluster's budget for concurrent calls."""
+        self.never_ran: LRUCache[str, None] = LRUCache(_DOUBTS_KEPT)
+        """Calls that may be stored as running, though their tool was not started."""
 
     def history(self, call: Call) -> dict[str, Any]:
         return account_of(call).history(self._store.reading)
@@ -80,20 +91,32 @@ class Ledger:
             save(journal)
             journal.append(record)
 
-        return self._committer.commit(write, large=bool(call.artifacts))
+        return self._committer.commit(write, large=bool(call.artifacts), tenants=())
 
     def refusal(
         self, call: Call, allowance: Allowance, connection: Connection | None = None
     ) -> Denied | None:
         return allowance.refusal(connection or self._store.reading, self._mark(call, allowance))
 
-    async def charge(self, call: Call, allowance: Allowance) -> None:
-        def write(journal: Journal) -> Denied | None:
-            if not (refusal := self.refusal(call, allowance, journal.connection)):
-                allowance.charge(journal.connection, self._mark(call, allowance))
-            return refusal
+    def own_pace(self, allowance: Allowance) -> Stated:
+        """The rates and concurrency that this process counts by itself."""
+        if not self._store.cluster:
+            return allowance.budgets
+        return {name: most for name, most in PACE_DEFAULTS.items() if name not in allowance.stated}
 
-        if refusal := await self._committer.commit(write):
+    async def charge(self, call: Call, allowance: Allowance) -> None:
+        pace = self._shared_pace(call, allowance)
+
+        def write(journal: Journal) -> Denied | None:
+            connection = journal.connection
+            if refusal := (pace and pace.refusal(connection)) or self.refusal(call, allowance, connection):
+                return refusal
+            allowance.charge(connection, self._mark(call, allowance))
+            if pace:
+                pace.charge(connection)
+            return None
+
+        if refusal := await self._committer.commit(write, tenants=(call.caller.tenant,)):
             raise refusal
 
     async def start(self, call: Call, allowance: Allowance, approval: Approval | None) -> Overtaken | None:
@@ -102,6 +125,7 @@ class Ledger:
             self._sealer, call, "decision", "pending_approval" if approval else "allowed"
         )
         row, mark = self._row(call) if call.is_kept else None, self._mark(call, allowance)
+        pace, term = self._shared_pace(call, allowance), self._store.term
 
         def write(journal: Journal) -> Overtaken | Denied | None:
             connection = journal.connection
@@ -109,7 +133,7 @@ class Ledger:
                 return Overtaken.BY_AN_IDENTICAL_CALL
             if call.history and not same_history(call.history, allowance.account.history(connection)):
                 return Overtaken.BY_NEW_USAGE
-            if refusal := self.refusal(call, allowance, connection):
+            if refusal := (pace and pace.refusal(connection)) or self.refusal(call, allowance, connection):
                 return refusal
             if approval and not call.held and calls.count_held(connection, call.caller.scope) >= MAX_HELD:
                 return Denied(_TOO_MANY_HELD)
@@ -126,6 +150,12 @@ class Ledger:
                 approval.write(connection, self._sealer, call.id)
             else:
                 allowance.charge(connection, mark)
+            if pace:
+                pace.charge(connection)
+            if pace and not approval:
+                pace.take_place(connection, call.id, self._store.writer)
+                if call.has_side_effects:
+                    clear_on_every_node(connection, call.caller.tenant)
             journal.append(record)
             return None
 
@@ -133,14 +163,21 @@ class Ledger:
         call.committed = True
         if row and not approval:
             self.in_flight.add(call.id)
+        if pace and pace.needs_place and not approval:
+            self.placed.add(call.id)
+        self.never_ran.pop(call.id, None)
         obstacle: Overtaken | Exception | None
         try:
-            obstacle = await self._committer.commit(write)
+            obstacle = await self._committer.commit(write, tenants=(call.caller.tenant,))
         except NotRecorded as error:
-            obstacle = error
+            obstacle, self.never_ran[call.id] = error, None
         if obstacle:
             call.committed = False
             self.in_flight.discard(call.id)
+            self.placed.discard(call.id)
+        elif row and not approval and not self._store.has_held_since(term):
+            self.never_ran[call.id] = None
+            obstacle = Unreachable("another node may have ended the call meanwhile")
         if isinstance(obstacle, Exception):
             raise obstacle
         return obstacle
@@ -152,7 +189,8 @@ class Ledger:
         seen = {"id": call.id, "status": "running", **self._ours} if call.id in self.in_flight else call.held
         # Writes keep their order, so from here a sweep for orphans can only come second, or after a failure.
         self.in_flight.discard(call.id)
-        ending = seen and result.as_ending(self._sealer, hours, claim=keeps_claim(call))
+        claim = keeps_claim(call) and not (call.committed and call.id in self.never_ran)
+        ending = seen and result.as_ending(self._sealer, hours, claim=claim)
         row = (
             self._row(call) if result.artifacts and not seen else None
         )  # Artifacts are released through a call.
@@ -165,7 +203,13 @@ class Ledger:
         )
 
         def write(journal: Journal) -> None:
+            if call.committed and self._store.cluster:
+                shared_pace.leave(journal.connection, call.id, self._store.writer)
+            if call.may_have_acted:
+                clear_on_every_node(journal.connection, call.caller.tenant)
             if seen and ending and not calls.change(journal.connection, seen, **ending):
+                if call.committed:
+                    self._end_late(journal, call)
                 return
             if row:
                 journal.execute(calls.CREATE, **row | calls.NO_CLAIM)
@@ -174,9 +218,19 @@ class Ledger:
                 account_of(call).add(journal.connection, {"cpu_seconds": call.usage.cpu_seconds})
             journal.append(record)
 
-        return self._committer.commit(
-            write, large=bool(result.artifacts or (seen and len(result.output) > _LARGE_BYTES))
-        )
+        large = bool(result.artifacts or (seen and len(result.output) > _LARGE_BYTES))
+        return self._committer.commit(write, large=large, tenants=(call.caller.tenant,))
+
+    def _end_late(self, journal: Journal, call: Call) -> None:
+        """Another node took this one for dead, and ended the call. That stands, but the audit learns the truth."""
+        row, result = calls.by_id(journal.connection, call.id), call.result
+        assert row
+        code = result.faults[0].code if result.faults else None
+        journal.append(about(row, "late_outcome", result.status, code, may_have_acted=call.may_have_acted))
+        result.orphaned(may_have_acted=row["risk"] != "read")
+
+    def _shared_pace(self, call: Call, allowance: Allowance) -> SharedPace | None:
+        return SharedPace(call.caller, call.tool.name, allowance.stated) if self._store.cluster else None
 
     def _row(self, call: Call) -> dict[str, Any]:
         request, held = call.request, call.result.status == "pending_approval"

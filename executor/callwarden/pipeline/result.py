@@ -21,6 +21,7 @@ UNKNOWN = Fault(
     "Do not repeat the call; check the system that it acts on, or tell the user.",
 )
 _RUNNING = Fault("still_running", "The call is still running. Ask for it again by its call id.")
+_INTERRUPTED = Fault("interrupted", "The service stopped during the call. Call again.")
 _FAULTS = TypeAdapter(tuple[Fault, ...])
 
 
@@ -49,6 +50,14 @@ class Result:
 
     def end_with(self, error: CallError) -> Self:
         return self.end(error.status, *error.faults, retryable=error.retryable, retry_after=error.retry_after)
+
+    def orphaned(self, *, may_have_acted: bool) -> Self:
+        """How a call ends when its process could not say."""
+        return (
+            self.end("unknown", UNKNOWN)
+            if may_have_acted
+            else self.end("failed", _INTERRUPTED, retryable=True)
+        )
 
     def sealed(self, sealer: Sealer) -> bytes:
         head = to_json({"faults": self.faults, "retryable": self.retryable, "artifacts": self.artifacts})

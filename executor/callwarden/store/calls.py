@@ -52,6 +52,9 @@ _RETRIED = _IDENTICAL.where(
     )
 )
 _WITH_STATUS = select(calls).where(calls.c.status == bindparam("status")).order_by(calls.c.id)
+_RUNNING = select(*(each for each in calls.c if each.name not in ("request", "result"))).where(
+    calls.c.status == "running"
+)
 _DUE = (
     select(calls)
     .where(calls.c.status == bindparam("status"), calls.c.expires_at <= bindparam("now"))
@@ -99,6 +102,11 @@ def identical(connection: Connection, *, repeatable: bool, **marks: str | None) 
 
 def with_status(connection: Connection, status: str) -> list[Row]:
     return connection.execute(_WITH_STATUS, status=status).fetchall()
+
+
+def running(connection: Connection) -> list[Row]:
+    """Without their sealed values, which can be large."""
+    return connection.execute(_RUNNING).fetchall()
 
 
 def due(connection: Connection, *statuses: str) -> list[Row]:

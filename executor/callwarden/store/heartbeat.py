@@ -34,7 +34,12 @@ _RENEW = text(
 _RELEASE = text(f"UPDATE writers SET holder = NULL, expires_at = NULL WHERE {_OURS}")
 _FENCE = f"SELECT 1 FROM writers WHERE name = $1 AND holder = $2 AND expires_at > {_NOW}"
 _STANDING = text(f"SELECT expires_at <= {_NOW} FROM writers WHERE name = :name AND holder IS NOT NULL")
-LIVING = text(f"SELECT name FROM writers WHERE name LIKE 'node-%' AND expires_at > {_NOW} ORDER BY name")
+_LIVING = text(f"SELECT name FROM writers WHERE name LIKE 'node-%' AND expires_at > {_NOW} ORDER BY name")
+NODES = text(f"""
+    SELECT name, CASE WHEN expires_at > {_NOW} THEN 'serving' ELSE 'silent' END AS status, epoch,
+        (SELECT count(*) FROM calls WHERE status = 'running' AND owner = name) AS running_calls
+    FROM writers WHERE name LIKE 'node-%' AND expires_at > {_NOW} - {_RESERVED_SECONDS} ORDER BY name
+""")
 # The server itself ends a transaction that stands still between statements, but not within a round trip.
 _EVICT = text(f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -88,7 +93,7 @@ class Heartbeat:
         yield standing is None or (standing[0] and is_steady)
 
     def leads(self) -> bool:
-        first = self.reading.one(LIVING)
+        first = self.reading.one(_LIVING)
         return first is not None and first[0] == self.name
 
     def close(self) -> None:

@@ -57,7 +57,9 @@ class FileLease:
 
     def __init__(self, state: Path, role: str) -> None:
         self._state = state
-        self.name, self._lock = next((name, lock) for name in names_for(role) if (lock := locked(state, name)))
+        self.name, self._lock = next(
+            (name, lock) for name in names_for(role) if (lock := locked(state, name))
+        )
         self.reading: Connection = Sqlite(state, read_only=True)
         self.writing: Connection = Sqlite(state)
         with self.writing.transaction():

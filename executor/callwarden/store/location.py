@@ -1,5 +1,6 @@
 """Which database holds a workspace's state. A process keeps to the one that it finds first."""
 
+import functools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,6 +64,16 @@ def configured(state: Path) -> Cluster | None:
         return None
     key = _revealed(root, "key", given.key) if given.key else None
     return Cluster(_revealed(root, "postgres", given.postgres), key, given.lease_seconds)
+
+
+@functools.lru_cache(1024)
+def check_not_own(state: Path, conninfo: str) -> None:
+    """For a source: a tool that could query the state would see every tenant's audit."""
+    if cluster := cluster_of(state):
+        from callwarden.store.wire import is_same_database
+
+        if is_same_database(cluster.conninfo, conninfo):
+            raise SetupError("it is the database of the service's own state, which no tool may read")
 
 
 def _names_state(root: Path) -> bool:

@@ -24,6 +24,7 @@ from callwarden_policy.errors import SetupError
 MOVED_FILE = f"{DATABASE_FILE}.moved"
 _MOVED = select(recorded.c.state).where(recorded.c.name == "moved")
 _GO_ON = text("SELECT setval(pg_get_serial_sequence('audit', 'id'), max(id)) FROM audit")
+_NAMES = text("SELECT name FROM sqlite_master WHERE type = 'table'")
 _ANALYSE = text("ANALYZE")
 
 
@@ -35,7 +36,9 @@ def move(state: Path, cluster: Cluster, told: Callable[[str, int], None]) -> Rep
         stack.enter_context(_alone(state))
         sealer = Sealer(state, create=False)
         if proof_of(Sealer(state, create=False, given=cluster.key)) != proof_of(sealer):
-            raise SetupError(f"state.key must hold the content of {state / SECRET_FILE}, which sealed the state.")
+            raise SetupError(
+                f"state.key must hold the content of {state / SECRET_FILE}, which sealed the state."
+            )
         migrate_file(state)
         source = stack.enter_context(contextlib.closing(Sqlite(state)))
         target = stack.enter_context(contextlib.closing(Postgres(cluster, "move", 3600)))
@@ -44,7 +47,7 @@ def move(state: Path, cluster: Cluster, told: Callable[[str, int], None]) -> Rep
             target.be_patient()
             if (report := verify(source)).faults:
                 raise SetupError("The audit is broken, so nothing was moved. See: callwarden audit verify")
-            tables = _tables(cluster)
+            tables = _tables(cluster, source)
             digests = {each.name: _digest(_rows(source, each)) for each in tables}
             receipt = f'"{_digest(digests.items())[0]}"'
             earlier = target.one(_MOVED)
@@ -80,11 +83,11 @@ def _alone(state: Path) -> Iterator[None]:
         yield
 
 
-def _tables(cluster: Cluster) -> list[Table]:
-    """Whichever the migrations have made, so that a new one cannot be forgotten."""
-    made = MetaData()
-    made.reflect(engine_for(cluster, "move", poolclass=NullPool))
-    return [each for each in made.sorted_tables if each.name != "alembic_version"]
+def _tables(cluster: Cluster, source: Connection) -> list[Table]:
+    """Whichever the migrations make in both databases, so that a new one cannot be forgotten."""
+    made, here = MetaData(), {row[0] for row in source.execute(_NAMES)} - {"alembic_version"}
+    made.reflect(engine_for(cluster, "move", poolclass=NullPool), only=lambda name, _: name in here)
+    return made.sorted_tables
 
 
 def _rows(connection: Connection, each: Table) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Brings a database to the present schema."""
 
 import contextlib
+import functools
 import sqlite3
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from callwarden_policy.errors import SetupError
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
 _VERSION = "SELECT max(version_num) FROM alembic_version"
-_FACTS = sqlalchemy.text("SELECT to_regclass('alembic_version') IS NOT NULL, current_setting('server_encoding')")
+_FACTS = sqlalchemy.text(
+    "SELECT to_regclass('alembic_version') IS NOT NULL, current_setting('server_encoding')"
+)
 
 
 @compiles(sqlalchemy.Text, "postgresql")
@@ -50,11 +53,11 @@ def migrate_cluster(cluster: Cluster, connection: Connection) -> None:
 
 
 def engine_for(cluster: Cluster, role: str, **pooling: Any) -> sqlalchemy.Engine:
-    """For libraries. The address stays out of the engine's URL, which they print."""
-    from callwarden.store.wire import options_of
+    """For libraries. They print an engine's URL, so this one's is only a label, and is never dialled."""
+    from callwarden.store.wire import dial_for_library
 
-    options = options_of(cluster.conninfo, role)
-    return sqlalchemy.create_engine("postgresql+psycopg://", connect_args=options, **pooling)
+    dial = functools.partial(dial_for_library, cluster.conninfo, role)
+    return sqlalchemy.create_engine("postgresql+psycopg://state.invalid/callwarden", creator=dial, **pooling)
 
 
 def _is_behind(version: str | None, where: str) -> bool:

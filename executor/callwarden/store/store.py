@@ -9,6 +9,7 @@ from callwarden.store.lease import FileLease, Lease
 from callwarden.store.location import DATABASE_FILE, cluster_of
 from callwarden.store.schema import migrate_file
 from callwarden.store.sealing import Sealer
+from callwarden_policy.egress.hosts import Destination
 from callwarden_policy.errors import SetupError
 
 
@@ -23,6 +24,7 @@ class Store:
             where = "PostgreSQL" if self.cluster else state
             raise SetupError(f"the state in {where} cannot be opened: {detail_of(error)}") from error
         self.writer, self.reading, self.writing = self._lease.name, self._lease.reading, self._lease.writing
+        self.epoch = self._lease.epoch
         self.borrow = self._lease.borrow
         """Whether that writer's process has ended, or has been silent for longer than its lease."""
         self.leads = self._lease.leads
@@ -30,16 +32,26 @@ class Store:
         self.close = self._lease.close
 
     @property
-    def epoch(self) -> int:
+    def term(self) -> int:
+        """Rises whenever other nodes may have taken this process for dead."""
         return self._lease.epoch
 
     @property
     def outage(self) -> str:
         return self._lease.outage
 
-    def has_held_since(self, epoch: int) -> bool:
-        """Whether nobody can have taken this process for dead since that epoch began."""
-        return not self._lease.outage and self._lease.epoch == epoch
+    @property
+    def servers(self) -> list[Destination]:
+        """Where the database listens. No tool may go there."""
+        if self.cluster is None:
+            return []
+        from callwarden.store.wire import servers_of
+
+        return servers_of(self.cluster.conninfo)
+
+    def has_held_since(self, term: int) -> bool:
+        """Whether nobody can have taken this process for dead since that term began."""
+        return not self._lease.outage and self.term == term
 
     def _open(self, role: str) -> tuple[Sealer, Lease]:
         if self.cluster:

@@ -1,6 +1,7 @@
 """One session with PostgreSQL. Many statements travel in one round trip, and every wait has a deadline."""
 
 import functools
+import os
 import re
 import select
 import sqlite3
@@ -15,6 +16,7 @@ from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from callwarden.store.connection import Row, Unreachable
+from callwarden_policy.egress.hosts import Destination, canonical
 from callwarden_policy.errors import SetupError
 
 STALL_SECONDS = 3
@@ -50,8 +52,36 @@ def options_of(conninfo: str, role: str) -> dict[str, Any]:
     return _DEFAULTS | given | {"application_name": f"callwarden {role}", "client_encoding": "UTF8"}
 
 
+def servers_of(conninfo: str) -> list[Destination]:
+    given = options_of(conninfo, "")
+
+    def listed(option: str, default: str = "") -> list[str]:
+        return str(given.get(option) or os.environ.get(f"PG{option.upper()}", default)).split(",")
+
+    hosts = [host for host in listed("host", "localhost") + listed("hostaddr") if host]
+    return [
+        Destination("127.0.0.1" if host[0] in "/@" else canonical(host), int(port or 5432))
+        for host in hosts
+        for port in listed("port")
+    ]
+
+
+def is_same_database(first: str, second: str) -> bool:
+    one, other = (
+        given.get("dbname") or given.get("user") for given in map(conninfo_to_dict, (first, second))
+    )
+    return one == other and not set(servers_of(first)).isdisjoint(servers_of(second))
+
+
 def dial(conninfo: str, role: str) -> psycopg.Connection[Any]:
     return psycopg.connect(**options_of(conninfo, role), autocommit=True, prepare_threshold=None)
+
+
+def dial_for_library(conninfo: str, role: str) -> psycopg.Connection[Any]:
+    driver = dial(conninfo, role)
+    driver.execute(f"SET idle_in_transaction_session_timeout = '{STALL_SECONDS * 3}s'")
+    driver.autocommit = False
+    return driver
 
 
 class Request:

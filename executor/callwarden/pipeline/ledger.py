@@ -18,6 +18,7 @@ from callwarden.budgets.usage import Account, same_history
 from callwarden.pipeline import artifacts, records
 from callwarden.pipeline.cache import clear_on_every_node
 from callwarden.pipeline.call import Call
+from callwarden.pipeline.recent import KEPT_MINUTES
 from callwarden.pipeline.result import about
 from callwarden.store import calls
 from callwarden.store.database import Connection, Row, Unreachable
@@ -191,9 +192,11 @@ class Ledger:
         self.in_flight.discard(call.id)
         claim = keeps_claim(call) and not (call.committed and call.id in self.never_ran)
         ending = seen and result.as_ending(self._sealer, hours, claim=claim)
-        row = (
-            self._row(call) if result.artifacts and not seen else None
-        )  # Artifacts are released through a call.
+        # Artifacts are released through a call. In a cluster, the call that refers to a result may reach any node.
+        is_wanted = result.artifacts or (result.is_referable and self._store.cluster)
+        row = self._row(call) if is_wanted and not seen else None
+        if row and not result.artifacts:
+            row["expires_at"] = now(timedelta(minutes=KEPT_MINUTES))
         if ending and call.read:
             ending["request"] = self._request(call)
         record = (

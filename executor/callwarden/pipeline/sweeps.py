@@ -49,5 +49,9 @@ async def sweep(store: Store, committer: Committer, ledger: Ledger, result_hours
         await committer.commit(
             partial(end_stored_call, row=row, result=expired, hours=result_hours, claim=claim)
         )
-    if store.leads() and (old := calls.due(store.reading)):
+    if not store.leads():
+        return
+    if calls.has_spent_reads(store.reading):
+        await committer.commit(lambda journal: calls.remove_spent_reads(journal.connection), tenants=())
+    if old := calls.due(store.reading):
         await committer.commit(lambda journal: calls.forget_results(journal.connection, old), large=True)

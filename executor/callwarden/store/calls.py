@@ -75,6 +75,11 @@ _HELD_AFTER = (
     .limit(1)
 )
 _FORGET_APPROVAL = delete(approvals).where(approvals.c.call_id == bindparam("id"))
+_IS_PLAIN = (calls.c.status == "ok") & calls.c.fingerprint.is_(None) & (calls.c.risk == "read")
+_DUE_BUT_SPENT = _DUE.where(~_IS_PLAIN)
+_SPENT = select(calls.c.id).where(_IS_PLAIN, calls.c.expires_at <= bindparam("now"))
+_ANY_SPENT = _SPENT.limit(1)
+_REMOVE_SPENT = delete(calls).where(calls.c.id.in_(_SPENT.limit(5000).correlate(None)))
 _ROWID: ColumnClause[int] = literal_column("rowid")
 _PLACE = select(_ROWID).select_from(calls).where(calls.c.id == bindparam("id"))
 _NEXT_PLACES = (
@@ -111,10 +116,11 @@ def running(connection: Connection) -> list[Row]:
 
 def due(connection: Connection, *statuses: str) -> list[Row]:
     """Some of the calls in these states whose time is up; by default, ended calls with results to forget."""
+    statement = _DUE_BUT_SPENT if connection.is_shared else _DUE
     return [
         row
         for status in statuses or _ENDED
-        for row in connection.execute(_DUE, status=status, now=now()).fetchall()
+        for row in connection.execute(statement, status=status, now=now()).fetchall()
     ]
 
 
@@ -137,6 +143,15 @@ def forget_results(connection: Connection, rows: list[Row]) -> None:
     for row in rows:
         if change(connection, row, request=None, result=None, expires_at=None):
             connection.execute(_FORGET_APPROVAL, id=row["id"])
+
+
+def has_spent_reads(connection: Connection) -> bool:
+    """A cluster stores plain reads while later calls may refer to them. They have no key to remember."""
+    return connection.is_shared and connection.one(_ANY_SPENT, now=now()) is not None
+
+
+def remove_spent_reads(connection: Connection) -> None:
+    connection.execute(_REMOVE_SPENT, now=now())
 
 
 def place_of(connection: Connection, call_id: str) -> int:

@@ -11,6 +11,8 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
+from sqlalchemy.exc import OperationalError
+
 from callwarden import programs
 from callwarden.addresses import is_loopback
 from callwarden.approvals.desk import Desk
@@ -49,6 +51,7 @@ from callwarden.plans.evaluator import Evaluator
 from callwarden.plans.plans import Plans
 from callwarden.registry.reloader import Reloader
 from callwarden.search.finder import Finder
+from callwarden.store.database import Unreachable
 from callwarden.store.store import Store
 from callwarden.tasks import single
 from callwarden.tasks.tasks import Tasks
@@ -91,6 +94,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
 
         egress = await stack.enter_async_context(contextlib.aclosing(Egress(workspace.root, settings)))
         egress.close_own(grpc_port, http_port)
+        egress.close(*store.servers)
 
         opa = await programs.opa()
         policy: Policy = ManagedPolicy(opa, folder)
@@ -119,7 +123,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             authority,
             runner,
             Gate(policy, authority, ledger),
-            Execution(runner, authority, locator, Cache(settings.cache_mb << 20), Breaker()),
+            Execution(runner, authority, locator, Cache(settings.cache_mb << 20, store.reading), Breaker()),
             ledger,
             Release(store, authority, reloader),
             metrics,
@@ -203,6 +207,11 @@ async def _forever(work: _Chore) -> None:
     while True:
         try:
             await work()
+        except Unreachable:  # Health shows it.
+            await asyncio.sleep(1)
+        except OperationalError as error:
+            log.error("A background task met a fault of the database, and starts again: %s", error.orig)
+            await asyncio.sleep(1)
         except Exception:
             log.exception("A background task failed, and starts again.")
             await asyncio.sleep(1)

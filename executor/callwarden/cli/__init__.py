@@ -16,6 +16,7 @@ from callwarden.cli import (
     model,
     operating,
     plans,
+    state,
     tasks,
     upstream,
 )
@@ -42,6 +43,7 @@ class _Commands(click.Group):
         approvals.approvals,
         importing.importing,
         keys.keys,
+        state.state,
         tasks.tasks,
         plans.plans,
         audit.audit,

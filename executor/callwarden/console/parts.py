@@ -44,7 +44,7 @@ class Bench:
 class Parts:
     def __init__(self, core: Core, started_with: Settings, on_loopback: bool) -> None:
         self.core, self.started_with, self.on_loopback = core, started_with, on_loopback
-        self.sessions = Sessions(core.workspace.state, core.store.sealer)
+        self.sessions = Sessions(core.store)
         self.reader = AuditReader(core.store, core.committer)
         self.replays, self.explanations = Bench("replay", 1), Bench("explanation", 4)
         self._providers: dict[SignIn, Provider] = {}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from callwarden.data.conversions import Converter
 from callwarden.data.host_files import readable_stamp
 from callwarden.data.postgres_route import route_for
+from callwarden.store.location import check_not_own
 from callwarden.workspace.layout import Workspace
 from callwarden.workspace.settings import Secret, Source
 from callwarden_policy.errors import Failed, Fault, SetupError
@@ -36,6 +37,7 @@ class Locator:
     def __init__(self, workspace: Workspace, sandbox: Sandbox) -> None:
         self._root = workspace.root
         self._interpreter = Interpreter.own()
+        self._state = workspace.state
         self._converter = Converter(workspace.state / "sources", sandbox)
         self._remounts: Counter[str] = Counter()
 
@@ -71,7 +73,9 @@ class Locator:
         return Located(image, {"path": _DATABASE, "stamps": stamps}, tuple(files.values()))
 
     def _postgres(self, given: str | Secret, tenant: str) -> Located:
-        route = route_for(given.reveal(self._root) if isinstance(given, Secret) else given, self._root)
+        conninfo = given.reveal(self._root) if isinstance(given, Secret) else given
+        route = route_for(conninfo, self._root)
+        check_not_own(self._state, conninfo)
         mounted = str([readable_stamp(mount.source) for mount in route.mounts])
         image = Image(
             _RUNNER, self._interpreter, tenant, '"postgres"', route.mounts, mounted, route=route.address

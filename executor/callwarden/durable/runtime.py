@@ -13,6 +13,7 @@ from dbos import DBOS, Serializer, SetWorkflowID
 
 from callwarden.durable.engine import Workflow
 from callwarden.store.database import DATABASE_FILE
+from callwarden.store.schema import engine_for
 from callwarden.store.store import Store
 from callwarden.store.tables import now
 
@@ -35,6 +36,8 @@ class _Json(Serializer):
 
 
 def _database(store: Store) -> sqlalchemy.Engine:
+    if store.cluster:
+        return engine_for(store.cluster, "workflows", pool_size=2, max_overflow=2, pool_pre_ping=True)
     url = sqlalchemy.URL.create("sqlite", database=str(store.state / DATABASE_FILE))
     options = {"isolation_level": "IMMEDIATE", "timeout": 30, "check_same_thread": False}
     database = sqlalchemy.create_engine(url, connect_args=options, pool_size=1, max_overflow=0)
@@ -66,6 +69,7 @@ class Runtime:
                 "system_database_url": self._database.url.render_as_string(hide_password=False),
                 "system_database_engine": self._database,
                 "serializer": _Json(),
+                "use_listen_notify": False,
                 "enable_otlp": False,
                 "log_level": "ERROR",
                 "max_executor_threads": _THREADS,

@@ -59,6 +59,9 @@ class Egress:
     def close_own(self, *ports: int) -> None:
         self._router.closed |= {Destination("127.0.0.1", port) for port in ports}
 
+    def close(self, *servers: Destination) -> None:
+        self._router.closed |= set(servers)
+
     def passage(
         self,
         tenant: str,

@@ -51,7 +51,8 @@ class Forgetting:
         """For a call of the latest batch, inside a transaction: its tenant, and what was done."""
         connection = journal.connection
         row = calls.by_id(connection, call_id)
-        assert row
+        if row is None:  # A plain read that a cluster kept for a while.
+            return "", {}
         tenant, status = row["tenant"], row["status"]
         # Its outcome is yet to be written, and nobody may say now that it did not act.
         if status in ("running", calls.DELEGATED):

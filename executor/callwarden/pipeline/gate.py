@@ -41,11 +41,12 @@ class Gate:
         """Counts an allowed dry run as made, where the service does the tool's work itself. Raises Denied."""
         assert call.decision
         allowance = _allowance(call, call.decision)
-        self.throttle.enter(_owners(call), allowance.budgets)
+        self.throttle.enter(_owners(call), self._ledger.own_pace(allowance))
         self.throttle.leave(_owners(call))
         await self._ledger.charge(call, allowance)
 
     def leave(self, call: Call) -> None:
+        self._ledger.placed.discard(call.id)
         if owners := self._inside.pop(call.id, None):
             self.throttle.leave(owners)
 
@@ -71,7 +72,7 @@ class Gate:
         call.watch.enter("commit_start")
         if call.id not in self._inside:
             owners = _owners(call)
-            self.throttle.enter(owners, allowance.budgets)
+            self.throttle.enter(owners, self._ledger.own_pace(allowance))
             self._inside[call.id] = owners
         overtaken = await self._ledger.start(call, allowance, approval)
         if overtaken is Overtaken.BY_AN_IDENTICAL_CALL:

@@ -14,6 +14,7 @@ from callwarden.fronts.mcp.settings import Mcp
 from callwarden.notices.settings import Channel
 from callwarden.outside.settings import NamedSecret, Network
 from callwarden.search.settings import Search
+from callwarden.store.settings import State
 from callwarden.tasks.settings import TaskLimits
 from callwarden.workspace.values import Name as Name
 from callwarden.workspace.values import Secret as Secret
@@ -158,6 +159,7 @@ class Settings(Strict):
     console: Console = Console()
 
     # These are read once, at start.
+    state: State | None = None
     oidc: tuple[Issuer, ...] = ()
     tls: Tls | None = None
     allow_plaintext: bool = False
@@ -192,6 +194,7 @@ class Settings(Strict):
 
 
 READ_AT_START = (
+    "state",
     "oidc",
     "tls",
     "allow_plaintext",

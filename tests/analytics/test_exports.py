@@ -36,7 +36,8 @@ def export(client, *results, **arguments):
 
 
 def text_of(file):
-    return "\n".join(page.extract_text() for page in pypdf.PdfReader(file).pages)
+    """pypdf reads the two-byte codes of an OpenType font one byte at a time, which adds NULs."""
+    return "\n".join(page.extract_text() for page in pypdf.PdfReader(file).pages).replace("\0", "")
 
 
 @pytest.mark.parametrize(

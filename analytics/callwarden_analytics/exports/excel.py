@@ -79,7 +79,7 @@ class _Writer:
         ]
         lines += [(each, wrapped) for each in document.paragraphs]
         for section, tab in zip(document.sections, sheets, strict=True):
-            said = [section.scope, *formats.caveats(section.table, section.language)]
+            said = [section.scope, section.summary, *formats.caveats(section.table, section.language)]
             heading = tab if tab == section.heading else f"{tab}: {section.heading}"
             lines += [("", wrapped), (heading, bold), *((each, wrapped) for each in said if each)]
         for row, (text, style) in enumerate(lines):

@@ -107,10 +107,16 @@ class Layout:
 
     def _table(self, section: Section) -> None:
         grid, notes = section.grid(self.most_rows), section.notes(self.most_rows)
-        self._turn(80 + 18.5 * (len(grid.rows) + 1 if len(grid.rows) <= _KEPT_TOGETHER else 3))
+        self._turn(
+            80
+            + len(section.summary) / 6
+            + 18.5 * (len(grid.rows) + 1 if len(grid.rows) <= _KEPT_TOGETHER else 3)
+        )
         self._paragraph(section.heading, 14, bold=True)
         self._paragraph(section.scope, 9, LIGHT.quiet)
-        self.y += 6
+        self.y += 3
+        self._paragraph(section.summary, 10)
+        self.y += 4
         if section.is_tiles:
             self._tiles(grid)
         elif grid.rows:

@@ -34,7 +34,7 @@ def number_labels(chart: Chart, values: list[float], unit: str) -> str:
 
 
 def value_title(chart: Chart) -> str:
-    named = [each for each in chart.y if each.name != "baseline"] or chart.y
+    named = [each for each in chart.y if not each.is_yardstick] or chart.y
     return one_line(
         chart.y_title or (formats.heading(named[0], chart.table) if len(named) == 1 else chart.unit)
     )
@@ -131,7 +131,7 @@ def colours(chart: Chart, names: list[str]) -> list[str]:
     own = [*chart.colors, *(each for each in theme.series if each not in chart.colors)]
     if chart.highlight in names:
         return [own[0] if name == chart.highlight else theme.muted for name in names]
-    is_baseline = [each.name == "baseline" for each in chart.y]
+    is_baseline = [each.is_yardstick for each in chart.y]
     if (
         len(names) == len(is_baseline) == 2
         and any(is_baseline)

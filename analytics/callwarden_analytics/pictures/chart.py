@@ -22,6 +22,8 @@ class Chart(BaseModel):
     """Several make one label. With none, each of `y` is a category."""
     y: Annotated[list[Column], Field(max_length=8)]
     series: Column | None = None
+    flag: Column | None = None
+    """A line is marked where this has a value."""
     title: str = ""
     subtitle: str = ""
     x_title: str = ""
@@ -78,14 +80,18 @@ def chart_of(table: Table, asked: dict[str, Any]) -> Chart:
         series, y = rest.pop(0), y if "y" in asked else y[:1]
     if kind in ("pie", "heatmap") and x and "y" not in asked and (series or kind == "pie"):
         y = y[:1]
+    names = {each.name: each for each in table.columns}
+    if kind is None and {"expected", "score"} <= names.keys():
+        kind = "bar"  # A list of anomalies. A line would pass over the usual days between them.
     if kind is None:
         in_time = x and x.kind in ("date", "time") and not rest and _distinct(table, [x]) > _MOST_BARS_IN_TIME
         kind = ("line" if _distinct(table, keys) > 0.9 * len(table.rows) else "scatter") if in_time else "bar"
     for each in y:
         each.unit = each.unit or asked.get("unit", "")
     axis = [x, *rest] if x else []
-    used = table.only([*axis, *y, *([series] if series else [])])
-    return Chart(table=used, kind=kind, x=axis, y=y, series=series, title=title)
+    flag = names.get("anomaly")
+    used = table.only([*axis, *y, *filter(None, (series, flag))])
+    return Chart(table=used, kind=kind, x=axis, y=y, series=series, flag=flag, title=title)
 
 
 def _rank(table: Table, column: Column) -> tuple[bool, bool, int]:
@@ -103,8 +109,10 @@ def _alike(numbers: list[Column]) -> list[Column]:
     if not numbers:
         return []
     first, *others = numbers
-    if baseline := [each for each in others if each.name == "baseline"]:
-        return [*baseline, first]
+    if first.name == "contribution":  # Of a root cause analysis, whose other figures only support it.
+        return [first]
+    if yardsticks := [each for each in others if each.is_yardstick and each.unit == first.unit]:
+        return [yardsticks[0], first]
     return [
         first,
         *(each for each in others if first.unit and each.unit == first.unit and each.name not in _DERIVED),

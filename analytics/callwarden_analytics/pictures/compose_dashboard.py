@@ -45,7 +45,14 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         else:
             grid = section.grid(MAX_ROWS)
             card |= {"grid": grid, "notes": section.notes(MAX_ROWS)}
-            texts += [section.heading, section.scope, *card["notes"], *grid.headings, *(grid.total or ())]
+            texts += [
+                section.heading,
+                section.scope,
+                section.summary,
+                *card["notes"],
+                *grid.headings,
+                *(grid.total or ()),
+            ]
             texts += map("".join, grid.rows)
         cards.append(card)
         notes += card["notes"]

@@ -136,7 +136,7 @@ def caveats(table: Table, language: Language) -> list[str]:
 
 
 def title_of(what: Sequence[Column], by: Column | None, language: Language) -> str:
-    names = ", ".join(each.label for each in what if each.name != "baseline")
+    names = ", ".join(each.label for each in what if len(what) == 1 or not each.is_yardstick)
     if by is None or not names:
         return names
     if by.kind in ("date", "time"):

@@ -29,6 +29,16 @@ def lines(chart: Chart, points: Points, rows: list[Json]) -> Json:
     layers: list[Json] = [{"mark": mark, "encoding": dict(shared)} for mark in marks]
     if chart.kind == "line" and chart.theme == "print" and len(series) > 1:
         layers[0]["encoding"]["strokeDash"] = shared["color"] | {"scale": {"domain": series}}
+    if chart.kind == "line" and chart.flag:
+        ring = {
+            "type": "point",
+            "size": 130,
+            "strokeWidth": 2,
+            "opacity": 1,
+            "color": THEMES[chart.theme].negative,
+        }
+        flagged = [{"filter": "datum.is_flagged"}]
+        layers.append({"transform": flagged, "mark": ring, "encoding": {"x": shared["x"], "y": shared["y"]}})
     labelled = len(rows) <= 13 and len(series) == 1 if chart.value_labels is None else chart.value_labels
     if labelled and chart.kind != "area" and "label" in rows[0]:
         encoding = {"x": shared["x"], "y": shared["y"], "text": axes.LABEL}

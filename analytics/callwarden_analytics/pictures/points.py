@@ -17,6 +17,19 @@ MAX_CATEGORIES = 30
 MAX_IN_ORDER = 400
 MAX_POINTS = 20_000
 _MAX_BARS = 72
+_INHERITED = (
+    *(
+        "constructor",
+        "hasOwnProperty",
+        "isPrototypeOf",
+        "propertyIsEnumerable",
+        "toLocaleString",
+        "toString",
+        "valueOf",
+    ),
+    *("__proto__", "__defineGetter__", "__defineSetter__", "__lookupGetter__", "__lookupSetter__"),
+)
+"""Vega groups by the keys of a plain object, which has these already. It draws no trailing space."""
 _ADDS_UP = ("stacked_bar", "area", "pie")
 
 
@@ -27,6 +40,7 @@ class Point:
     value: float | None
     place: float | None = None
     """On an axis of time, in milliseconds, or of numbers."""
+    is_flagged: bool = field(default=False, compare=False)
 
 
 @dataclass
@@ -85,11 +99,11 @@ def _read(chart: Chart) -> Points:
     places = list(map(_place, table.values(first))) if first and is_ordered else [None] * len(table.rows)
     categories, groups = _names(chart, chart.x), _names(chart, [chart.series] if chart.series else [])
     is_continuous = is_ordered and chart.kind in ("line", "area", "scatter")
-    found = []
+    found, flags = [], table.values(chart.flag) if chart.flag else [None] * len(table.rows)
     for column, label in zip(chart.y, labels, strict=True):
         own = label if len(chart.y) > 1 and chart.x else ""
-        for category, group, value, place in zip(
-            categories, groups, table.values(column), places, strict=True
+        for category, group, value, place, flag in zip(
+            categories, groups, table.values(column), places, flags, strict=True
         ):
             number = (
                 float(value)
@@ -97,7 +111,15 @@ def _read(chart: Chart) -> Points:
                 else None
             )
             series = " · ".join(filter(None, (group, own)))
-            found.append(Point(category if chart.x else label, series, number, place))
+            found.append(
+                Point(
+                    category if chart.x else label,
+                    series,
+                    number,
+                    place,
+                    bool(flag) and not column.is_yardstick,
+                )
+            )
     if is_ordered:
         found.sort(key=lambda each: (each.place is None, each.place or 0))
     points = Points(found, "category", is_ordered, formats.caveats(table, language))
@@ -134,7 +156,7 @@ def _names(chart: Chart, columns: list[Column]) -> list[str]:
     nothing = say(chart.language, "(none)")
     parts = [formats.texts(each, chart.table.values(each), chart.language) for each in columns]
     if len(parts) == 1:
-        return [text or nothing for text in parts[0]]
+        return [f"{text} " if text in _INHERITED else text or nothing for text in parts[0]]
     return [" · ".join(filter(None, row)) or nothing for row in zip(*parts, strict=True)] or [""] * len(
         chart.table.rows
     )

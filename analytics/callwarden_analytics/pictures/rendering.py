@@ -14,6 +14,7 @@ from callwarden_analytics.pictures.sections import file_name, lacking
 from callwarden_analytics.pictures.specification import specification, title_of
 from callwarden_analytics.pictures.themes import FONTS
 from callwarden_analytics.tooling.context import Context
+from callwarden_policy.errors import Failed, Fault
 
 SVG = "http://www.w3.org/2000/svg"
 _VEGA_LITE = "application/vnd.vegalite.v6+json"
@@ -47,6 +48,8 @@ def draw(chart: Chart, prefix: str = "c") -> Picture:
         node.attrib.pop("style", None)
         for name in node.attrib.keys() & {"id", "fill", "clip-path"}:
             node.set(name, re.sub(r"^(url\(#)?(?=clip|gradient)", rf"\1{prefix}", node.attrib[name]))
+    if not texts:  # Vega only logs its errors, and gives an empty picture.
+        raise Failed(Fault("cannot_draw", "The chart could not be drawn. Try another kind."))
     size = (float(root.attrib[name]) for name in ("width", "height"))
     return Picture(
         ElementTree.tostring(root, "unicode"), next(size), next(size), texts, points.notes, described

@@ -39,6 +39,12 @@ class Section:
         return formats.scope(self.table, self.language)
 
     @property
+    def summary(self) -> str:
+        """An analysis states its findings."""
+        summary = self.table.about.get("summary")
+        return one_line(summary, 2000) if isinstance(summary, str) else ""
+
+    @property
     def is_tiles(self) -> bool:
         columns = self.table.columns
         is_figures = len(columns) <= _MOST_TILES and all(each.is_quantity for each in columns)
@@ -49,7 +55,12 @@ class Section:
         totals, columns = self.table.about.get("totals"), self.table.columns
         if not (isinstance(totals, dict) and self.table.rows and not columns[0].is_quantity):
             return None
-        found = [totals.get(each.name) for each in columns]
+        names = [each.name for each in columns]
+        if (
+            "contribution" in names and "baseline" in names
+        ):  # A root cause analysis names its totals its own way.
+            names[names.index("contribution")], names[names.index("baseline") - 1] = "change", "value"
+        found = list(map(totals.get, names))
         row = [each.get("value") if isinstance(each, dict) else None for each in found]
         return row if any(each is not None for each in row) else None
 

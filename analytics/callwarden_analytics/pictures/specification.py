@@ -52,6 +52,7 @@ def _rows(chart: Chart, points: Points) -> list[Json]:
     for each in points.all:
         row: Json = {"series": each.series, "order": order[each.series], "value": each.value}
         row |= {"category": each.category} if points.axis == "category" else {"place": each.place}
+        row |= {"is_flagged": True} if each.is_flagged else {}
         if len(points.all) <= _MOST_DESCRIBED:
             label = (
                 formats.DASH if each.value is None else formats.short(each.value, chart.unit, chart.language)

@@ -36,6 +36,11 @@ class Column(BaseModel):
     unit: str = ""
     grain: str = ""
 
+    @property
+    def is_yardstick(self) -> bool:
+        """What another column is measured against."""
+        return self.name in ("baseline", "expected")
+
 
 class Table(BaseModel):
     columns: list[Column]
@@ -103,7 +108,9 @@ def _table(part: Any, shared: dict[str, Any], zone: str, field: str) -> Table:
     for index, (name, each) in enumerate(zip(names, given, strict=True)):
         unique = f"{name}_{index + 1}" if name in names[:index] else name
         columns.append(_column(unique, each, [row[index] for row in rows if row[index] is not None]))
-    about = shared | {name: part[name] for name in ("truncated", "notes", "totals") if name in part}
+    about = shared | {
+        name: part[name] for name in ("truncated", "notes", "totals", "summary") if name in part
+    }
     return Table.model_construct(columns=columns, rows=rows if columns else [], about=about, zone=zone)
 
 

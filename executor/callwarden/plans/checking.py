@@ -17,6 +17,8 @@ from callwarden.search import pair
 from callwarden.validation.schema import MAX_FAULTS
 from callwarden_policy.errors import Denied, Fault, Invalid
 
+_MAX_UNKNOWN_TOOLS = 5
+"""No more are looked up, since each costs a search of the catalogue."""
 _NO_STEPS = Fault("missing_field", "Give the plan's steps.", "steps")
 _NOT_AVAILABLE = Fault(
     "step_not_allowed", "This tool needs another that is not available to you now. Tell the user."
@@ -54,6 +56,9 @@ async def check(call: Call, pipeline: Pipeline, evaluator: Evaluator) -> Checked
 
     async def find(name: str) -> Tool | Invalid | Denied:
         if name not in tools:
+            refusals = [each for each in tools.values() if not isinstance(each, Tool)]
+            if len(refusals) >= _MAX_UNKNOWN_TOOLS:
+                return Invalid()
             tools[name] = await _tool(call, pipeline, name, is_published)
         return tools[name]
 
@@ -64,11 +69,16 @@ async def check(call: Call, pipeline: Pipeline, evaluator: Evaluator) -> Checked
         if given.get("resume"):
             await resuming.take_over(call, checked, pipeline.release)
 
+    describe = functools.partial(evaluator.run, call.caller.tenant, call.caller.scope, "describe")
+    inputs = None if checked.input is None else [*checked.input, *call.tool.parameters.known]
+    graph = await graph_of(checked.plan, inputs, describe)
     faults: list[Fault] = []
     is_denied = False
     for index, step in enumerate(checked.plan["steps"]):
         if "tool" not in step or step["id"] in checked.finished:
             continue
+        if len(faults) >= MAX_FAULTS:
+            break
         if isinstance(tool := await find(step["tool"]), Tool):
             faults += () if is_published else literal_faults(step, f"steps[{index}]", tool)
         elif is_published:
@@ -77,9 +87,6 @@ async def check(call: Call, pipeline: Pipeline, evaluator: Evaluator) -> Checked
             faults += (dataclasses.replace(each, field=f"steps[{index}].tool") for each in tool.faults)
             is_denied |= isinstance(tool, Denied)
 
-    describe = functools.partial(evaluator.run, call.caller.tenant, call.caller.scope, "describe")
-    inputs = None if checked.input is None else [*checked.input, *call.tool.parameters.known]
-    graph = await graph_of(checked.plan, inputs, describe)
     if faults := faults + graph.faults:
         raise (Denied if is_denied else Invalid)(*faults[:MAX_FAULTS])
     checked.uses, checked.needs = graph.uses, graph.needs

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from callwarden.audit.journal import Journal
 from callwarden.pipeline import artifacts, output, records
 from callwarden.pipeline.call import Call
+from callwarden.pipeline.ledger import account_of
 from callwarden.pipeline.result import UNKNOWN
 from callwarden.plans.checking import Checked
 from callwarden.plans.evaluator import as_object
@@ -33,6 +34,7 @@ async def conclude(call: Call, run: Run, *, is_published: bool, is_cancelled: bo
     states = run.states
     faults = [fault for state in states.values() for fault in state.faults]
     report = to_json({name: state.facts for name, state in states.items()})
+    call.usage = run.usage
     if all(state.status in ("ok", "skipped") for state in states.values()):
         try:
             value = await run.result()
@@ -118,6 +120,7 @@ def write(journal: Journal, store: Store, call: Call, checked: Checked, states: 
     ending = result.as_ending(journal.sealer, call.catalogue.settings.result_hours, claim=claim)
     calls.change(connection, row, request=calls.seal_request(journal.sealer, call.id, stored), **ending)
     artifacts.saver(store, call.id, call.artifacts)(journal)
+    account_of(call).add(connection, {"cpu_seconds": call.usage.cpu_seconds})
     outline = [
         {"id": name, "tool": state.step.get("tool"), "status": state.status, "calls": own[name]}
         for name, state in states.items()

@@ -10,16 +10,20 @@ from callwarden.workspace.settings import Concurrency
 from callwarden_policy.errors import Failed, Fault, Invalid
 from callwarden_sandbox.jail.image import Image, Interpreter
 from callwarden_sandbox.jail.pool import Sandbox
+from callwarden_sandbox.jail.usage import Usage
 from callwarden_sandbox.jail.worker import Job
 from callwarden_sandbox.limits import LIMIT_CODES, MB, Limits
 
 LIMITS = Limits(cpu_seconds=5, wall_seconds=60, memory_mb=512, output_mb=16)
 MAX_VALUE_BYTES = LIMITS.output_mb * MB
 MAX_USED_BYTES = 2 * MAX_VALUE_BYTES
+MAX_CPU_SECONDS, MAX_KEPT_BYTES = 60, 4 * MAX_VALUE_BYTES
+"""For all the expressions of a plan."""
 
 type Values = Callable[[], Awaitable[dict[str, bytes]]]
 
 _UNBOUNDED = 1 << 30
+_SPENT = f"The plan's expressions have used their {MAX_CPU_SECONDS} s of CPU. Let a tool do the heavy work."
 _TOO_COSTLY = (
     f"The expressions needed more than {LIMITS.cpu_seconds:g} s of CPU or {LIMITS.memory_mb} MB of memory, "
     f"or gave more than {LIMITS.output_mb} MB. Let a tool do the heavy work."
@@ -44,17 +48,21 @@ class Evaluator:
         )
 
     async def run(
-        self, tenant: str, scope: str, do: str, given: dict[str, Any], values: Values | None = None
+        self, tenant: str, scope: str, do: str, given: dict[str, Any], values: Values | None = None, spent: Usage | None = None
     ) -> bytes:
         """A worker serves one scope. Values are loaded once it is their turn, so few are in memory at once."""
         await self._places.enter(tenant)
+        usage, spent = Usage(), spent or Usage()
         try:
+            if spent.cpu_seconds > MAX_CPU_SECONDS:
+                raise Invalid(Fault("expression_limit", _SPENT, given["field"]))
             members = {name: to_json(each) for name, each in given.items()}
             body = as_object(members | {"values": as_object(await values() if values else {})})
-            return await self._sandbox.run(self._image, Job({"do": do}, body, LIMITS), ("plan", scope))
+            return await self._sandbox.run(self._image, Job({"do": do}, body, LIMITS, usage=usage), ("plan", scope))
         except Failed as error:
             if error.code in (*LIMIT_CODES, "tool_died"):
                 raise Invalid(Fault("expression_limit", _TOO_COSTLY, given.get("field", ""))) from None
             raise
         finally:
+            spent.cpu_seconds += usage.cpu_seconds
             self._places.leave(tenant)

@@ -116,10 +116,11 @@ def texts(template: Any, field: str) -> Iterator[tuple[str, str]]:
     """Each text that has an expression, with its place."""
     if isinstance(template, dict):
         for name, each in template.items():
-            yield from texts(each, f"{field}.{name}" if field else name)
+            yield from texts(each, f"{field}.{name[:200]}" if field else name[:200])
     elif isinstance(template, list):
         for index, each in enumerate(template):
-            yield from texts(each, f"{field}[{index}]")
+            if each and isinstance(each, dict | list | str):
+                yield from texts(each, f"{field}[{index}]")
     elif isinstance(template, str) and "${" in template:
         yield field, template
 

@@ -1,6 +1,7 @@
 """Checks what can be known of a plan without its tools, and finds which steps need which."""
 
 import graphlib
+import itertools
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -8,7 +9,8 @@ from pydantic_core import from_json
 
 from callwarden.plans import format as form
 from callwarden.plans.format import Json
-from callwarden_policy.errors import Fault, did_you_mean, nearest
+from callwarden.validation.schema import MAX_FAULTS
+from callwarden_policy.errors import Fault, Invalid, did_you_mean, nearest
 from callwarden_sandbox.expressions.names import KEYWORDS, OF_CEL
 
 RESULT = "result"
@@ -43,7 +45,8 @@ async def graph_of(
     """`inputs` are the parameters of a published plan."""
     steps, graph = plan["steps"], Graph()
     ids = [step["id"] for step in steps]
-    graph.faults += (fault for index, step in enumerate(steps) for fault in _misshapen(step, index, ids))
+    misshapen = (fault for index, step in enumerate(steps) for fault in _misshapen(step, index, ids))
+    graph.faults += itertools.islice(misshapen, MAX_FAULTS)
     if (total := sum(map(form.most_calls, steps))) > form.MAX_CALLS:
         message = f"The plan could make {total} calls, and may make {form.MAX_CALLS}. Lower max_iterations."
         graph.faults.append(Fault("plan_too_large", message, "steps"))
@@ -54,8 +57,7 @@ async def graph_of(
         for text in form.texts(template, f"steps[{index}].{key}")
     ] + [({}, RESULT, *text) for text in form.texts(plan.get(RESULT), RESULT)]
     if sum(text.count("${") for *_, text in found) > form.MAX_EXPRESSIONS:
-        graph.faults.append(Fault("plan_too_large", f"A plan may have {form.MAX_EXPRESSIONS} expressions."))
-        return graph
+        raise Invalid(Fault("plan_too_large", f"A plan may have {form.MAX_EXPRESSIONS} expressions."))
 
     graph.needs = {step["id"]: [each for each in step.get("after", ()) if each in ids] for step in steps}
     described = from_json(await describe({"texts": [text for *_, text in found]})) if found else []
@@ -69,6 +71,8 @@ async def graph_of(
             graph.faults.append(Fault("invalid_expression", message, place))
         uses = graph.uses.setdefault(f"{step['id']}.{key}" if step else RESULT, [])
         for name, member in about["uses"]:
+            if len(graph.faults) >= MAX_FAULTS:  # Each one costs a search for the nearest name.
+                return graph
             use = [name, member if name == "steps" else ""]
             if fault := _unknown(name, member, place, ids, _locals(step, key), inputs):
                 graph.faults.append(fault)

@@ -65,34 +65,3 @@ def claim(journal: Journal, earlier_id: str, successor: str) -> Invalid | None:
     request = calls.seal_request(journal.sealer, earlier_id, stored | {"resumed_by": successor})
     calls.change(journal.connection, row, request=request)
     return None
-
-
-class Precedents:
-    """Finds, for each call of one step in turn, the earlier call that stands for it."""
-
-    def __init__(self, checked: "Checked", step: str, connection: Connection) -> None:
-        self._checked, self._step, self._connection = checked, step, connection
-        self._seen: Counter[str] = Counter()
-
-    def find(self, index: int, digest: str) -> str:
-        finished = self._checked.finished.get(self._step, ())
-        if index < len(finished):
-            return finished[index]
-        self._seen[digest] += 1
-        alike = [
-            call_id
-            for step, asked, call_id in self._checked.earlier
-            if asked == digest and self._stands(step, call_id)
-        ]
-        alike = list(dict.fromkeys(alike))
-        return alike[self._seen[digest] - 1] if self._seen[digest] <= len(alike) else ""
-
-    def _stands(self, step: str, call_id: str) -> bool:
-        """A call keeps its claim unless it surely had no effect. Under a new id, only effects are not redone."""
-        row = calls.by_id(self._connection, call_id)
-        if row is None or not row["fingerprint"]:
-            return False
-        if step == self._step:
-            return row["status"] not in ("cancelled", "expired")
-        is_new = self._step not in self._checked.earlier_ids
-        return is_new and row["risk"] != "read" and row["status"] in ("ok", "unknown")

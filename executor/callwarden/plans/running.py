@@ -15,8 +15,9 @@ from pydantic_core import from_json, to_json
 from callwarden.pipeline.call import Request
 from callwarden.pipeline.origin import Origin
 from callwarden.plans import format as form
+from callwarden.plans.calling import Calling, StepFailed
 from callwarden.plans.checking import Checked
-from callwarden.plans.evaluator import MAX_VALUE_BYTES, Evaluator, as_list
+from callwarden.plans.evaluator import MAX_KEPT_BYTES, MAX_VALUE_BYTES, Evaluator, as_list
 from callwarden.plans.literals import moved
 from callwarden.plans.outputs import Outputs, State
 from callwarden.plans.resuming import Precedents
@@ -25,19 +26,14 @@ from callwarden.tasks.book import Outcome
 from callwarden.tasks.job import Job
 from callwarden.tasks.workflow import PASSING
 from callwarden_policy.errors import CallError, Failed, Fault
-
-_FAULTS_OF_A_STEP = 10
-
-
-class _Ended(Exception):
-    """A call of the step did not end well. The step's state says how."""
-
+from callwarden_sandbox.jail.usage import Usage
 
 class Run:
     def __init__(self, job: Job, store: Store, evaluator: Evaluator, checked: Checked) -> None:
         self._job, self._store, self._evaluator, self._checked = job, store, evaluator, checked
         self.outputs = Outputs(job, store, checked)
         self.states = self.outputs.states
+        self.usage, self._kept_bytes = Usage(), 0
         self._ended = {name: asyncio.Event() for name in self.states}
 
     async def steps(self) -> None:
@@ -62,7 +58,7 @@ class Run:
                     state.status = "ok"
                 else:
                     state.status = "skipped"
-        except _Ended:
+        except StepFailed:
             statuses = [outcome.status for outcome in state.outcomes if outcome.status != "ok"]
             state.status = "unknown" if "unknown" in statuses else statuses[0] if statuses else "failed"
         except PASSING:
@@ -78,23 +74,23 @@ class Run:
         self._job.progress(done, len(self.states), f"Failed: {', '.join(failed)}"[:200] if failed else "")
 
     async def _work(self, state: State) -> None:
-        step, precedents = state.step, Precedents(self._checked, state.step["id"], self._store.reading)
+        step, calling = state.step, Calling(self._job, self._store, self._checked, self.outputs, state)
         if "value" in step:
             value = await self._fill(state, "value", "fill", None)
-            if self._job.kept(f"{step['id']}/value") is None:
-                await self._job.keep(f"{step['id']}/value", value)
+            if self._job.kept(name := f"{step['id']}/value") is None:  # It has no expression.
+                await self._keep(name, value, state.place)
             return
         if "for_each" in step:
-            await self._for_each(state, precedents)
+            await self._for_each(state, calling)
         else:
             arguments = (await self._fill(state, "arguments", "fill", {})).decode()
             if "while" not in step:
-                await self._call(state, 0, arguments, precedents)
+                await calling.make(0, arguments)
                 return
-            await self._while(state, arguments, precedents)
+            await self._while(state, arguments, calling)
         await self._merge(state)
 
-    async def _for_each(self, state: State, precedents: Precedents) -> None:
+    async def _for_each(self, state: State, calling: Calling) -> None:
         step, name = state.step, state.step["id"]
         given = {
             "items": step["for_each"],
@@ -108,19 +104,19 @@ class Run:
         async def work() -> None:
             for index, arguments in waiting:
                 try:
-                    await self._call(state, index, arguments, precedents)
-                except _Ended:
+                    await calling.make(index, arguments)
+                except StepFailed:
                     continue
 
         await _together(work() for _ in range(step.get("parallel", form.MAX_PARALLEL)))
-        if state.faults:
-            raise _Ended
+        if any(outcome.status != "ok" for outcome in state.outcomes):
+            raise StepFailed
 
-    async def _while(self, state: State, first: str, precedents: Precedents) -> None:
+    async def _while(self, state: State, first: str, calling: Calling) -> None:
         step, name, arguments = state.step, state.step["id"], first
         given = {"condition": step["while"], "changes": step.get("next", {}), "field": state.place}
         for index in range(form.most_calls(step)):
-            latest = (index, await self._call(state, index, arguments, precedents))
+            latest = (index, await calling.make(index, arguments))
             keys = [f"{name}.while", f"{name}.next"]
             changes = json.loads(await self._evaluate(f"{name}/next/{index}", "next", given, keys, latest))
             if changes is None:
@@ -153,23 +149,7 @@ class Run:
 
         merges = "merge" in state.step
         value = await self._in_jail("merge", {"field": place}, values) if merges else as_list(parts)
-        await self._job.keep(f"{name}/value", value)
-
-    async def _call(self, state: State, index: int, arguments: str, precedents: Precedents) -> Outcome:
-        name, tool, job = state.step["id"], state.step["tool"], self._job
-        asked = json.dumps([tool, json.loads(arguments)], sort_keys=True).encode()
-        digest = self._store.sealer.digest("plan step", job.tenant, asked)[:32]
-        request = Request(tool, arguments, origin=Origin(**job.payload["origin"]))
-        outcome = await job.call(request, name, index, follows=precedents.find(index, digest))
-        state.made[index] = digest, outcome
-        result = await self.outputs.note(state, outcome)
-        if outcome.status == "ok":
-            return outcome
-        which = f"Call {index} of the loop: " if form.is_loop(state.step) else ""
-        for fault in result.faults[: _FAULTS_OF_A_STEP - len(state.faults)]:
-            placed = moved(fault, f"{state.place}.arguments" if fault.field else state.place)
-            state.faults.append(dataclasses.replace(placed, message=which + fault.message))
-        raise _Ended
+        await self._keep(f"{name}/value", value, place)
 
     async def _fill(self, state: State, key: str, do: str, default: Any) -> bytes:
         name, template = state.step["id"], state.step.get(key, default)
@@ -191,14 +171,22 @@ class Run:
             return found
 
         if name and (kept := self._job.kept(name)) is not None:
+            self._kept_bytes += len(kept)
             return kept
         value = await self._in_jail(do, given, values)
-        return await self._job.keep(name, value) if name else value
+        return await self._keep(name, value, given["field"]) if name else value
+
+    async def _keep(self, name: str, value: bytes, place: str) -> bytes:
+        if self._kept_bytes + len(value) > MAX_KEPT_BYTES:
+            message = f"Together the plan's computed values are larger than {MAX_KEPT_BYTES >> 20} MB."
+            raise Failed(Fault("output_limit", f"{message} Pass on call ids instead of outputs.", place))
+        self._kept_bytes += len(value)
+        return await self._job.keep(name, value)
 
     async def _in_jail(
         self, do: str, given: form.Json, values: Callable[[], Awaitable[dict[str, bytes]]]
     ) -> bytes:
-        return await self._evaluator.run(self._job.tenant, self._job.payload["scope"], do, given, values)
+        return await self._evaluator.run(self._job.tenant, self._job.payload["scope"], do, given, values, self.usage)
 
 
 async def _together(works: Iterable[Awaitable[None]]) -> None:

@@ -1,5 +1,6 @@
 """What is added to CEL: functions for tables and sums, and arithmetic that suits JSON's one kind of number."""
 
+import decimal
 import itertools
 import math
 import operator
@@ -13,6 +14,7 @@ from callwarden_policy.errors import did_you_mean, nearest
 DIVIDE = "divide"
 """Stands in for `/`. Between integers CEL's own would drop the remainder, and make a fall of 15% one of 0."""
 
+_MAX_DIGITS = 330
 _INT, _DOUBLE, _LIST, _MAP = cel.Type.INT, cel.Type.DOUBLE, cel.Type.LIST, cel.Type.MAP
 
 
@@ -64,6 +66,14 @@ def _extreme(pick: Callable[..., Any]) -> Callable[[list[Any]], Any]:
     return lambda values: pick((each for each in values if each is not None), default=None)
 
 
+def _round(number: float, digits: int | None = None) -> float:
+    """Halves go away from zero, as in SQL and spreadsheets. Python's go to the even neighbour."""
+    places = min(max(digits or 0, -_MAX_DIGITS), _MAX_DIGITS)
+    context = decimal.Context(prec=3 * _MAX_DIGITS, rounding=decimal.ROUND_HALF_UP)
+    rounded = context.quantize(decimal.Decimal(repr(number)), decimal.Decimal(f"1e{-places}"))
+    return int(rounded) if digits is None or isinstance(number, int) else float(rounded)
+
+
 def _divide(left: float, right: float) -> float:
     if not right:
         raise ValueError("division by zero")
@@ -86,7 +96,7 @@ def named() -> list[Any]:
         _declared("avg", _average, (_LIST,)),
         _declared("min", _extreme(min), (_LIST,)),
         _declared("max", _extreme(max), (_LIST,)),
-        _declared("round", round, (_INT,), (_DOUBLE,), (_INT, _INT), (_DOUBLE, _INT)),
+        _declared("round", _round, (_INT,), (_DOUBLE,), (_INT, _INT), (_DOUBLE, _INT)),
     ]
 
 

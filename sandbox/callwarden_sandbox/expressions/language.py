@@ -78,6 +78,8 @@ class Expression:
                 ) from None
 
     def value(self, values: Mapping[str, Any]) -> Any:
+        if missing := self._names - values.keys():
+            raise Wrong(f"{min(missing)} has no value here.")
         if self._is_path and self._names:
             return self._followed(values)
         data = {name: values[name] for name in self._names}

@@ -35,12 +35,16 @@ def chain(client, count):
 
 def fan(client, count):
     steps = [{"id": f"s{n}", "tool": "add", "arguments": {"a": n, "b": 1}} for n in range(count)]
-    assert governed.output(client, "run_plan", {"steps": steps})["result"] == {f"s{n}": n + 1 for n in range(count)}
+    assert governed.output(client, "run_plan", {"steps": steps})["result"] == {
+        f"s{n}": n + 1 for n in range(count)
+    }
 
 
 def loop(client, count):
     step = {"id": "s", "tool": "add", "for_each": list(range(count)), "arguments": {"a": "${item}", "b": 1}}
-    assert governed.output(client, "run_plan", {"steps": [step]})["result"] == {"s": list(range(1, count + 1))}
+    assert governed.output(client, "run_plan", {"steps": [step]})["result"] == {
+        "s": list(range(1, count + 1))
+    }
 
 
 def measure(folder):
@@ -57,7 +61,10 @@ def measure(folder):
                     times[way.__name__].append(timed(functools.partial(way, client, count))[0])
                     cpu[way.__name__] += sum(process.cpu_times()[:2]) - before
             figures[f"{count} steps"] = {
-                name: {"p50 ms": round(statistics.median(each), 1), "cpu ms": round(cpu[name] / rounds * 1000, 1)}
+                name: {
+                    "p50 ms": round(statistics.median(each), 1),
+                    "cpu ms": round(cpu[name] / rounds * 1000, 1),
+                }
                 for name, each in times.items()
             }
         return figures

@@ -11,13 +11,21 @@ TABLE = {"columns": [{"name": "k"}, {"name": "v"}], "rows": [["a", 1], ["b", Non
 VALUES = {
     "a": {"n": 100, "x": 0.5, "none": None, "text": "é", "list": [3, 1, 2]},
     "t": TABLE,
+    "money": {
+        "columns": [{"name": "id", "type": "VARCHAR"}, {"name": "due", "type": "DECIMAL(38,2)"}],
+        "rows": [["007", "0.10"], ["008", "0.20"], ["009", "12345678901234567.89"]],
+    },
     "cut": TABLE | {"truncated": True},
     "odd": {"nul": "a\0b", "huge": 2**70},
     "huge": 2**70,
     "long": list(range(10_000)),
 }
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text("a${}.'\0é"),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text("a${}.'\0é"),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab${}"), inner, max_size=3),
 )
 
@@ -33,8 +41,17 @@ JSON = st.recursive(
         ("${[has(a.none), has(a.other), a.none == null]}", [True, False, True]),
         ("${a.?other.orValue(7)}", 7),
         ("${records(t)[2]['v']}", 2.5),
-        ("${[sum(column(t, 'v')), avg(column(t, 'v')), max(column(t, 'k')), min([])]}", [3.5, 1.75, "c", None]),
-        ("${[round(2.5), round(-2.5), round(0.125, 2), round(2.675, 2), round(1250, -2)]}", [3, -3, 0.13, 2.68, 1300]),
+        (
+            "${[sum(column(t, 'v')), avg(column(t, 'v')), max(column(t, 'k')), min([])]}",
+            [3.5, 1.75, "c", None],
+        ),
+        (
+            "${[round(2.5), round(-2.5), round(0.125, 2), round(2.675, 2), round(1250, -2)]}",
+            [3, -3, 0.13, 2.68, 1300],
+        ),
+        ("${records(money)[0].id + '!'}", "007!"),
+        ("${column(money, 'due')}", [0.1, 0.2, "12345678901234567.89"]),
+        ("${sum(column(money, 'due').slice(0, 2))}", 0.3),
         ("${sum(long)}", 49_995_000),
         ("${ {'}': '${a}'} }", {"}": "${a}"}),
         ("${a.text}${a.n} ${a.list} ${a.none}", "é100 [3,1,2] null"),

@@ -15,7 +15,10 @@ def test_run_plan_is_offered_only_on_request(client, format):
     assert "run_plan" not in json.dumps(client.tools_for(format))
     assert "for_each" in json.dumps(client.tools_for(format, plans=True))
     named = client.tools_for(format, only=["run_plan"])
-    assert ("for_each" in json.dumps(named), [each.code for each in named.notes if each.code == "unknown_tool"]) == (True, [])
+    assert (
+        "for_each" in json.dumps(named),
+        [each.code for each in named.notes if each.code == "unknown_tool"],
+    ) == (True, [])
 
 
 def test_a_models_turn(client):
@@ -35,7 +38,9 @@ def test_mcp(service, key, approver):
         sent = {"authorization": f"Bearer {key}", "content-type": "application/json"}
         sent |= {"accept": "application/json", "mcp-protocol-version": "2025-06-18", **(headers or {})}
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
-        with urllib.request.urlopen(urllib.request.Request(f"http://{service.http}/mcp", body, sent)) as reply:
+        with urllib.request.urlopen(
+            urllib.request.Request(f"http://{service.http}/mcp", body, sent)
+        ) as reply:
             return json.load(reply)["result"]
 
     assert "run_plan" not in json.dumps(ask("tools/list"))

@@ -1,6 +1,6 @@
 from tests.plans.workspace import FILES, plan, statuses, step
 from tests.support.effects import counted_effects
-from tests.support.service import eventually, serving
+from tests.support.service import cli, eventually, serving
 
 
 def test_kill_in_the_middle_of_plans(tmp_path):
@@ -48,11 +48,23 @@ def test_kill_in_the_middle_of_plans(tmp_path):
                 {"before": "ok", "cut": "unknown", "never": "not_run"},
             )
             assert client.run_plan(plans["acting"]).call_id == doubt.call_id
-            assert statuses(client.run_plan({"resume": doubt.call_id})) == statuses(doubt)
+            again = client.run_plan({"resume": doubt.call_id})
+            assert statuses(again) == statuses(doubt)
+            settled = cli(
+                "calls",
+                "settle",
+                "--workspace",
+                tmp_path,
+                doubt.output["steps"]["cut"]["call_id"],
+                "happened",
+            )
+            assert settled.returncode == 0, settled.stderr
+            assert set(statuses(client.run_plan({"resume": again.call_id})).values()) == {"ok"}
 
         once = [
             "before",
             "before cut",
+            "null never",
             "first",
             "first last",
             "paid",

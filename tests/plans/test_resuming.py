@@ -76,3 +76,11 @@ def test_a_rejected_step_stays_rejected(client, approver, effects):
     failed = client.wait_task(task).result
     assert statuses(client.run_plan({"resume": failed.call_id})) == statuses(failed) == {"a": "denied"}
     assert effects["refused"] == 0
+
+
+def test_a_call_that_may_have_acted_runs_again_only_under_a_new_id(client, effects):
+    spilling = step("a", "spill", {"label": "spilt"})
+    again = client.run_plan({"resume": client.run_plan(plan(spilling)).call_id})
+    assert (("not_repeated", "steps[0]") in faults(again), effects["spilt"]) == (True, 1)
+    client.run_plan(plan(spilling | {"id": "b"}, resume=again.call_id))
+    assert effects["spilt"] == 2

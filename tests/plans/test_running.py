@@ -186,3 +186,12 @@ def test_the_command_line_reads_yaml(service, key, tmp_path):
     refused = cli("plans", "check", "-", env=env, input="steps: [{id: a, tool: ad}]")
     assert refused.returncode == 1
     assert "Did you mean 'add'" in refused.stdout
+
+
+def test_computed_values_are_bounded_together(client):
+    steps = [
+        {"id": f"v{n}", "value": "${[big, big, big, big, big]}", "after": [f"v{n - 1}" if n else "big"]}
+        for n in range(5)
+    ]
+    result = client.run_plan(plan(step("big", "large", {"count": 1, "width": 2_900_000}), *steps))
+    assert ("output_limit", "steps[5].value") in faults(result)

@@ -54,6 +54,12 @@ TOOLS = '''
         """Fail."""
         raise ToolError("It is broken.", code="broken")
 
+    @tool(risk="low")
+    def spill(label: str) -> None:
+        """Act, then fail."""
+        effect(label)
+        raise ToolError("It broke midway.")
+
     @tool(risk="high")
     def pay(label: str) -> str:
         """Pay somebody."""

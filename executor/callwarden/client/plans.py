@@ -25,7 +25,12 @@ def arguments_of(plan: Plan, name: str = "plan") -> Arguments:
     try:
         return YamlFile(name, plan.encode()).parse(RootModel[dict[str, JsonValue]]).root
     except SetupError as error:
-        raise ValueError(str(error)) from None
+        advice = (
+            "\nQuote an expression that holds a colon, or that stands inside {} or []."
+            if "${" in plan
+            else ""
+        )
+        raise ValueError(f"{error}{advice}") from None
 
 
 class _PlanExchanges(Connection):

@@ -29,7 +29,13 @@ class StepFailed(Exception):
 
 class Calling:
     def __init__(self, job: Job, store: Store, checked: Checked, outputs: Outputs, state: State) -> None:
-        self._job, self._store, self._checked, self._outputs, self._state = job, store, checked, outputs, state
+        self._job, self._store, self._checked, self._outputs, self._state = (
+            job,
+            store,
+            checked,
+            outputs,
+            state,
+        )
         self._name: str = state.step["id"]
         self._seen: Counter[str] = Counter()
 
@@ -42,7 +48,7 @@ class Calling:
         result = await self._outputs.note(state, outcome)
         if outcome.status == "ok":
             return outcome
-        which = f"Call {index} of the loop: " if form.is_loop(state.step) else ""
+        which = f"At index {index}: " if form.is_loop(state.step) else ""
         faults = (*result.faults, _NOT_REPEATED) if earlier and outcome.status == "failed" else result.faults
         for fault in faults[: _MAX_FAULTS - len(state.faults)]:
             placed = moved(fault, f"{state.place}.arguments" if fault.field else state.place)

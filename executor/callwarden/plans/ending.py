@@ -32,7 +32,7 @@ _GO_ON = (
 async def conclude(call: Call, run: Run, *, is_published: bool, is_cancelled: bool) -> None:
     """Fills in the call's result."""
     states = run.states
-    faults = [fault for state in states.values() for fault in state.faults]
+    faults = [_of(f"Step {name}", fault) for name, state in states.items() for fault in state.faults]
     report = to_json({name: state.facts for name, state in states.items()})
     call.usage = run.usage
     if all(state.status in ("ok", "skipped") for state in states.values()):
@@ -42,7 +42,7 @@ async def conclude(call: Call, run: Run, *, is_published: bool, is_cancelled: bo
         except PASSING:
             raise
         except CallError as error:
-            faults = list(error.faults)
+            faults = [_of("The result", fault) for fault in error.faults]
         else:
             files = {file["id"]: file for state in states.values() for file in state.files}
             call.result.artifacts = [*list(files.values())[-_MAX_FILES:], *call.result.artifacts]
@@ -63,6 +63,10 @@ async def conclude(call: Call, run: Run, *, is_published: bool, is_cancelled: bo
     else:
         call.result.end(status, summary, *faults[:_MAX_FAULTS], *await _previews(run))
     call.result.output, call.artifacts = as_object({"steps": report}), []
+
+
+def _of(whose: str, fault: Fault) -> Fault:
+    return dataclasses.replace(fault, message=f"{whose}: {fault.message}")
 
 
 def _summary(states: dict[str, State]) -> str:
@@ -117,7 +121,10 @@ def write(journal: Journal, store: Store, call: Call, checked: Checked, states: 
     # Like a read, a plan without effects runs again when it is repeated, unless a key asks for this result.
     has_acted = any(part["risk"] != "read" and part["fingerprint"] for part in parts)
     claim = has_acted or (result.status == "ok" and bool(row["idempotency_key"]))
-    ending = result.as_ending(journal.sealer, call.catalogue.settings.result_hours, claim=claim)
+    # An artifact is released through `parts`, so those must last as long.
+    settings = call.catalogue.settings
+    hours = max(settings.result_hours, settings.artifact_hours if call.artifacts else 0)
+    ending = result.as_ending(journal.sealer, hours, claim=claim)
     calls.change(connection, row, request=calls.seal_request(journal.sealer, call.id, stored), **ending)
     artifacts.saver(store, call.id, call.artifacts)(journal)
     account_of(call).add(connection, {"cpu_seconds": call.usage.cpu_seconds})

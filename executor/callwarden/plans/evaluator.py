@@ -48,7 +48,13 @@ class Evaluator:
         )
 
     async def run(
-        self, tenant: str, scope: str, do: str, given: dict[str, Any], values: Values | None = None, spent: Usage | None = None
+        self,
+        tenant: str,
+        scope: str,
+        do: str,
+        given: dict[str, Any],
+        values: Values | None = None,
+        spent: Usage | None = None,
     ) -> bytes:
         """A worker serves one scope. Values are loaded once it is their turn, so few are in memory at once."""
         await self._places.enter(tenant)
@@ -58,7 +64,9 @@ class Evaluator:
                 raise Invalid(Fault("expression_limit", _SPENT, given["field"]))
             members = {name: to_json(each) for name, each in given.items()}
             body = as_object(members | {"values": as_object(await values() if values else {})})
-            return await self._sandbox.run(self._image, Job({"do": do}, body, LIMITS, usage=usage), ("plan", scope))
+            return await self._sandbox.run(
+                self._image, Job({"do": do}, body, LIMITS, usage=usage), ("plan", scope)
+            )
         except Failed as error:
             if error.code in (*LIMIT_CODES, "tool_died"):
                 raise Invalid(Fault("expression_limit", _TOO_COSTLY, given.get("field", ""))) from None

@@ -127,6 +127,8 @@ class Outputs:
 
 def _overflow(result: Result) -> str:
     """The artifact that holds the whole output, where the result has only its first page."""
-    last = result.artifacts[-1] if result.artifacts else None
-    is_page = last and last["name"] == "output.json" and last["size"] > len(result.output)
-    return str(last["id"]) if last and is_page and b'"next_offset"' in result.output else ""
+    last = result.artifacts[-1] if result.artifacts else {}
+    is_page = (
+        last.get("name") == "output.json" and b'"artifact_id":"%s"' % last["id"].encode() in result.output
+    )
+    return last["id"] if is_page else ""

@@ -1,13 +1,11 @@
 """Goes on from a plan that did not finish, without making any of its calls twice."""
 
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from callwarden.audit.journal import Journal
 from callwarden.pipeline.call import Call
 from callwarden.pipeline.release import Release
 from callwarden.store import calls
-from callwarden.store.database import Connection
 from callwarden_policy.errors import Fault, Invalid
 
 if TYPE_CHECKING:
@@ -63,5 +61,5 @@ def claim(journal: Journal, earlier_id: str, successor: str) -> Invalid | None:
     if other := stored.get("resumed_by"):
         return _taken(other)
     request = calls.seal_request(journal.sealer, earlier_id, stored | {"resumed_by": successor})
-    calls.change(journal.connection, row, request=request)
-    return None
+    is_first = calls.change(journal.connection, row, request=request, epoch=row["epoch"] + 1)
+    return None if is_first else _refusal("Another call has just resumed that plan.")

@@ -12,21 +12,18 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from callwarden.pipeline.call import Request
-from callwarden.pipeline.origin import Origin
 from callwarden.plans import format as form
 from callwarden.plans.calling import Calling, StepFailed
 from callwarden.plans.checking import Checked
 from callwarden.plans.evaluator import MAX_KEPT_BYTES, MAX_VALUE_BYTES, Evaluator, as_list
-from callwarden.plans.literals import moved
 from callwarden.plans.outputs import Outputs, State
-from callwarden.plans.resuming import Precedents
 from callwarden.store.store import Store
 from callwarden.tasks.book import Outcome
 from callwarden.tasks.job import Job
 from callwarden.tasks.workflow import PASSING
 from callwarden_policy.errors import CallError, Failed, Fault
 from callwarden_sandbox.jail.usage import Usage
+
 
 class Run:
     def __init__(self, job: Job, store: Store, evaluator: Evaluator, checked: Checked) -> None:
@@ -186,7 +183,9 @@ class Run:
     async def _in_jail(
         self, do: str, given: form.Json, values: Callable[[], Awaitable[dict[str, bytes]]]
     ) -> bytes:
-        return await self._evaluator.run(self._job.tenant, self._job.payload["scope"], do, given, values, self.usage)
+        return await self._evaluator.run(
+            self._job.tenant, self._job.payload["scope"], do, given, values, self.usage
+        )
 
 
 async def _together(works: Iterable[Awaitable[None]]) -> None:

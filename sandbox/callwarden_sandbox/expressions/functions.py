@@ -2,9 +2,10 @@
 
 import decimal
 import itertools
-import math
 import operator
+import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from cel_expr_python import cel
@@ -15,6 +16,8 @@ DIVIDE = "divide"
 """Stands in for `/`. Between integers CEL's own would drop the remainder, and make a fall of 15% one of 0."""
 
 _MAX_DIGITS = 330
+_NUMERIC = re.compile(r"(decimal|numeric)(\(.*\))?|u?(big|huge)int", re.IGNORECASE)
+_DIGITS = re.compile(r"-?[0-9]{1,40}(\.[0-9]+)?")
 _INT, _DOUBLE, _LIST, _MAP = cel.Type.INT, cel.Type.DOUBLE, cel.Type.LIST, cel.Type.MAP
 
 
@@ -26,7 +29,23 @@ def records(table: Any) -> list[dict[str, Any]]:
     names = _names(table)
     if len(set(names)) < len(names):
         raise ValueError("two of the table's columns have one name")
-    return [dict(zip(names, row, strict=True)) for row in table["rows"]]
+    columns = [_cells(table, index) for index in range(len(names))]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _cells(table: Any, index: int) -> list[Any]:
+    cells, column = [row[index] for row in table["rows"]], table["columns"][index]
+    is_numeric = isinstance(column, dict) and _NUMERIC.fullmatch(str(column.get("type")))
+    return list(map(_exact, cells)) if is_numeric else cells
+
+
+def _exact(cell: Any) -> Any:
+    """Tables hold decimals as text. One stays so if a number would lose any of its digits."""
+    if not (isinstance(cell, str) and (found := _DIGITS.fullmatch(cell))):
+        return cell
+    if not found[1] and abs(int(cell)) < 2**63:
+        return int(cell)
+    return float(cell) if found[1] and Decimal(repr(float(cell))) == Decimal(cell) else cell
 
 
 def _names(table: Any) -> list[str]:
@@ -41,8 +60,7 @@ def _column(table: Any, name: str) -> list[Any]:
     names = _names(table)
     if names.count(name) != 1:
         raise ValueError(f"{name!r} must be one of the columns {names}.{did_you_mean(nearest(name, names))}")
-    index = names.index(name)
-    return [row[index] for row in table["rows"]]
+    return _cells(table, names.index(name))
 
 
 def _numbers(values: list[Any]) -> list[float]:
@@ -55,7 +73,10 @@ def _numbers(values: list[Any]) -> list[float]:
 
 def _sum(values: list[Any]) -> float:
     numbers = _numbers(values)
-    return math.fsum(numbers) if float in map(type, numbers) else sum(numbers)
+    # By their decimal digits, so that amounts of money add up to whole cents.
+    return (
+        float(sum(Decimal(repr(each)) for each in numbers)) if float in map(type, numbers) else sum(numbers)
+    )
 
 
 def _average(values: list[Any]) -> float | None:
@@ -70,7 +91,7 @@ def _round(number: float, digits: int | None = None) -> float:
     """Halves go away from zero, as in SQL and spreadsheets. Python's go to the even neighbour."""
     places = min(max(digits or 0, -_MAX_DIGITS), _MAX_DIGITS)
     context = decimal.Context(prec=3 * _MAX_DIGITS, rounding=decimal.ROUND_HALF_UP)
-    rounded = context.quantize(decimal.Decimal(repr(number)), decimal.Decimal(f"1e{-places}"))
+    rounded = context.quantize(Decimal(repr(number)), Decimal(f"1e{-places}"))
     return int(rounded) if digits is None or isinstance(number, int) else float(rounded)
 
 

@@ -61,7 +61,7 @@ def _each(values: _Json, items: Any, arguments: _Json, most: int, field: str) ->
     found = filled(items, values, place)
     try:
         found = functions.records(found) if functions.is_table(found) else found
-    except ValueError as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise WrongAt(place, f"The rows cannot be taken: {error}.") from None
     if not isinstance(found, list):
         raise WrongAt(place, f"for_each takes a list or a table, but this is {kind_of(found)}.")

@@ -1,5 +1,6 @@
 """The query tools as an agent meets them: names, values, units, errors, and what policy lets through."""
 
+import statistics
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -159,7 +160,7 @@ def test_a_held_call_runs_with_what_the_approver_saw(company, ask):
     held = client.call("compare_periods", arguments)
     assert held.status == "pending_approval"
     company.client("acme", "boss", ["approver"]).approve(held.call_id)
-    assert client.wait(held.call_id).output == ask("compare_periods", **arguments)
+    assert client.wait(held.call_id).output == ask("compare_periods", **arguments) | {"call_id": held.call_id}
 
 
 def test_rows_are_cut_at_the_limit_but_totals_are_whole(ask):
@@ -168,6 +169,20 @@ def test_rows_are_cut_at_the_limit_but_totals_are_whole(ask):
     assert (whole["truncated"], cut["truncated"]) == (False, True)
     assert cut["rows"] == whole["rows"][: len(cut["rows"])] and cut["totals"] == whole["totals"]
     assert ask("describe_model", role="few_rows")["models"][0]["metrics"]
+
+
+def test_medians_and_rounding_are_alike_on_both_engines(ask):
+    paid = [o["freight"] for o in trade.ROWS["acme"]["orders"] if o["freight"]]
+    [[middle, rounded]] = ask("aggregate_metric", metrics=["middle_freight", "rounded"])["rows"]
+    assert middle == pytest.approx(float(statistics.median(paid)), abs=1e-9)
+    assert float(rounded) == float(round(statistics.mean(paid), 1))
+
+
+def test_a_value_is_found_among_more_than_can_be_listed(ask):
+    filters = [{"dimension": "customers.name", "values": ["ACME_9"]}]
+    assert ask("aggregate_metric", role="few_rows", metrics=["credit"], filters=filters)["filters"][0][
+        "values"
+    ] == ["acme 9"]
 
 
 def test_records_are_listed_once_each(ask):

@@ -143,6 +143,8 @@ def model(source):
         "top_price": "MAX(lines.price)",
         "net": "revenue - SUM(refunds.amount) - COUNT(orders.*)",
         "paid_share": "100 * COUNT(*) FILTER (WHERE orders.status = 'paid') / COUNT(*)",
+        "middle_freight": "MEDIAN(orders.freight)",
+        "rounded": "ROUND(AVG(CAST(orders.freight AS DOUBLE)), 1)",
         "credit": "SUM(customers.credit)",
         "cards": "COUNT(DISTINCT customers.card)",
     }

@@ -5,10 +5,12 @@ from callwarden_analytics.semantic import names
 from callwarden_analytics.semantic.filters import as_text, visible_values
 from callwarden_analytics.semantic.layer import Layer
 from callwarden_analytics.semantic.model import Field, Metric, Named
+from callwarden_analytics.semantic.source import REFUSALS
 from callwarden_analytics.semantic.times import Clock, is_temporal
 from callwarden_analytics.tooling.arguments import resolve
 from callwarden_analytics.tooling.context import Context
 from callwarden_policy.errors import Fault, Invalid
+from callwarden_sandbox.inside.worker import HostError
 
 _SAMPLED, _LOOKED_UP = 20, 200
 _MOST_DIMENSIONS_SAMPLED = 60
@@ -86,6 +88,16 @@ def _field(layer: Layer, field: Field) -> dict[str, Any]:
 
 
 def _sample(layer: Layer, field: Field) -> dict[str, Any]:
+    """One field whose expression fails on the data must not hide the whole model."""
+    try:
+        return _range_or_values(layer, field)
+    except HostError as error:
+        if error.code not in REFUSALS:
+            raise
+        return {}
+
+
+def _range_or_values(layer: Layer, field: Field) -> dict[str, Any]:
     if layer.sight.is_masked(field):
         return {}
     if not is_temporal(kind := layer.source.type_of(field.name)):

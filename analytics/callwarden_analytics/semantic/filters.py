@@ -104,6 +104,7 @@ class _Values:
         self._layer, self._field = layer, field
         self._kind = layer.source.type_of(field.name)
         self._listed: list[Any] | None = None
+        self._most = max(1, min(_SEARCHED, layer.source.rows_left // 4))
 
     def stored(self, said: Sequence[Any], place: str) -> list[Any]:
         return [self._one(value, f"{place}[{index}]") for index, value in enumerate(said)]
@@ -116,10 +117,12 @@ class _Values:
             if (value := _typed(candidate, self._kind)) is not None and self._exists(value):
                 return value
         if self._listed is None:
-            self._listed = visible_values(self._layer, field, _SEARCHED)
+            self._listed = visible_values(self._layer, field, self._most)
         known = self._listed
-        if len(known) == _SEARCHED and "\0" not in wanted:
-            known = list(dict.fromkeys(visible_values(self._layer, field, 20, wanted) + known))
+        if len(known) == self._most and "\0" not in wanted:
+            known = list(
+                dict.fromkeys(visible_values(self._layer, field, min(5, self._most), wanted) + known)
+            )
         alike = [value for value in known if folded(as_text(value)) == wanted]
         if len(alike) == 1:
             return _typed(alike[0], self._kind)

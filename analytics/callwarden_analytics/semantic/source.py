@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from callwarden_analytics.semantic.model import Model
 from callwarden_sandbox.inside.worker import HostError
+from callwarden_sandbox.limits import DEFAULT_LIMITS
 
 type Table = dict[str, Any]
 
@@ -24,6 +25,7 @@ class Source:
         }
         self._types: dict[str, str] = {}
         self.rows_read = 0
+        self.row_limit = DEFAULT_LIMITS.rows
 
     def table(
         self, sql: str, parameters: Mapping[str, Any] | None = None, keep: Literal["", "rows", "any"] = ""
@@ -33,6 +35,10 @@ class Source:
         table: Table = self._ask_host({"ask": "query", **request}, b"")
         self.rows_read += len(table["rows"])
         return table
+
+    @property
+    def rows_left(self) -> int:
+        return self.row_limit - self.rows_read
 
     def type_of(self, name: str) -> str:
         if name not in self._types:

@@ -32,7 +32,9 @@ class Context:
         """The model that the arguments name or imply, as this caller sees it."""
         model = chosen_model(self.models, arguments)
         if model.name not in self._layers:
-            self._layers[model.name] = Layer(model, Source(model, self._masks, self.ask_host), self.now)
+            source = Source(model, self._masks, self.ask_host)
+            source.row_limit = self.rows
+            self._layers[model.name] = Layer(model, source, self.now)
         return self._layers[model.name]
 
     def will_read(self, layer: Layer, sql: str) -> None:

@@ -94,10 +94,23 @@ def written(tree: exp.Expr, dialect: Dialect) -> str:
     holder = exp.Paren(this=tree.copy())
     for division in reversed(list(holder.find_all(exp.Div))):
         division.replace(_divided(division.this, division.expression, dialect))
+    for node in list(holder.find_all(exp.Round, exp.Median, exp.WithinGroup)):
+        _widen(node, dialect)
     try:
         return str(holder.this.sql(dialect, comments=False, unsupported_level=ErrorLevel.RAISE))
     except SqlglotError as error:
         raise ValueError(f"this cannot be written for {dialect}: {error}") from None
+
+
+def _widen(node: exp.Expr, dialect: Dialect) -> None:
+    """PostgreSQL rounds only a NUMERIC to places. DuckDB would cut the median of decimals to their places."""
+    if isinstance(node, exp.Round):
+        if dialect == "postgres" and node.args.get("decimals"):
+            node.set("this", exp.cast(node.this, "DECIMAL"))
+    elif isinstance(node, exp.Median):
+        node.set("this", exp.cast(node.this, "DOUBLE"))
+    elif isinstance(node.this, exp.PercentileCont) and (order := node.find(exp.Ordered)):
+        order.set("this", exp.cast(order.this, "DOUBLE"))
 
 
 def _divided(left: exp.Expr, right: exp.Expr, dialect: Dialect) -> exp.Expr:

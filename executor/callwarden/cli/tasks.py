@@ -72,6 +72,7 @@ def listing(client: "Client", only_open: bool, limit: int, as_json: bool) -> Non
 
 
 def follow(client: "Client", task_id: str, after: int = 0) -> None:
+    last = ""
     for task in client.watch_task(task_id, after):
         if task.result:
             print_result(task.result)
@@ -80,7 +81,8 @@ def follow(client: "Client", task_id: str, after: int = 0) -> None:
             words.append(f"of call {task.call_id}")
         elif said := task.progress:
             words += [f"{said.done:.15g}" + (f"/{said.total:.15g}" if said.total else ""), said.message]
-        click.echo(visible(" ".join(words).strip()), err=True)
+        if (line := " ".join(words).strip()) != last:  # Each call of a plan makes an event.
+            click.echo(visible(last := line), err=True)
 
 
 def _print(task: "Task") -> None:

@@ -94,7 +94,13 @@ class Forgetting:
             return bool(from_json(row["caller"]).get(target.by) == target.value)
         if target.by == "containing":
             return any(map(target.is_in, self._contents(row)))
-        return row["status"] not in calls.OPEN if target.by == "before" else bool(row["id"] == target.value)
+        if target.by == "before":
+            return row["status"] not in calls.OPEN
+        # A plan's result may quote that of a step.
+        return bool(row["id"] == target.value) or target.value in self._parts(row)
+
+    def _parts(self, row: Row) -> list[str]:
+        return calls.request_of(self._store.sealer, row).get("parts", []) if row["request"] else []
 
     def _contents(self, row: Row) -> Iterator[list[bytes] | Iterator[bytes]]:
         yield [row["caller"].encode()]

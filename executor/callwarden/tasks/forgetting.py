@@ -46,7 +46,7 @@ def _holds(store: Store, target: Target, task: Row) -> bool:
         return bool(task["expires_at"] and task["updated_at"] < target.value)
     steps = store.reading.execute(rows.STEPS, id=task["id"]).fetchall()
     if target.by == "call_id":
-        return target.value in (task["id"], *(step["call_id"] for step in steps))
+        return target.value in (task["id"], rows.call_of(task["id"]), *(step["call_id"] for step in steps))
     return any(target.is_in([content]) for content in _contents(store, task, steps))
 
 

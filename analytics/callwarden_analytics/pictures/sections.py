@@ -134,8 +134,12 @@ def document(ctx: Context, arguments: dict[str, Any]) -> Document:
 
 def _heading(table: Table, language: Language, number: int) -> str:
     numbers = [each for each in table.columns if each.is_quantity][:1]
-    labels = [each for each in table.columns if not each.is_quantity]
-    title = formats.title_of(numbers, next(iter(labels), None), language) if len(labels) <= 2 else ""
+    labels = [each for each in table.columns if not each.is_quantity and each.name != "rank"]
+    title = (
+        formats.title_of(numbers, next(iter(labels), None), language)
+        if len(labels) <= 2 or "summary" in table.about
+        else ""
+    )
     return title or say(language, "Table {number}", number=number)
 
 

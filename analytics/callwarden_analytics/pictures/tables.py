@@ -17,7 +17,7 @@ type Kind = Literal["number", "date", "time", "text"]
 type Value = Decimal | date | datetime | str | bool | None
 
 MAX_COLUMNS = 200
-_UNSAID_UNITS = ("unspecified", "count", "ratio")
+_UNSAID_UNITS = ("unspecified", "count", "ratio", "rank")
 _NAMES_A_THING = re.compile(
     r"(?i:(^|[_ ])(id|key|code|no|zip|year|quarter|month|week|hour|rank))$|[a-z]I[Dd]$"
 )

@@ -14,7 +14,6 @@ from callwarden_analytics.pictures.sections import Document
 
 MAX_CELLS = 120_000
 _A4 = (595.28, 841.89)
-_OURS = (fonts.LATIN, fonts.BOLD, fonts.CHINESE)
 
 
 def write(document: Document) -> tuple[bytes, list[str], list[str]]:
@@ -58,7 +57,7 @@ def _most_rows(sizes: list[tuple[int, int]]) -> int:
 
 def _text(pdf: FPDF, text: Text) -> None:
     runs = list(fonts.runs(text.text, bold=text.bold))
-    if any(font not in _OURS for font, _ in runs):
+    if any(font not in fonts.OURS for font, _ in runs):
         return _shaped(pdf, text, runs)
     x = text.x
     for font, run in runs:
@@ -72,7 +71,7 @@ def _text(pdf: FPDF, text: Text) -> None:
 def _shaped(pdf: FPDF, text: Text, runs: list[tuple[fonts.Font, str]]) -> None:
     """Scripts such as Arabic join their letters and run from the right. That is too slow for all text."""
     whole = "".join(run for _, run in runs)
-    used = sorted(dict.fromkeys(font for font, _ in runs), key=lambda font: font in _OURS)
+    used = sorted(dict.fromkeys(font for font, _ in runs), key=lambda font: font in fonts.OURS)
     first, *others = (_added(pdf, font) for font in used)
     pdf.set_font(first, size=text.size)
     pdf.set_fallback_fonts(others)

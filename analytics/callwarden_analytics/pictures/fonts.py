@@ -44,6 +44,7 @@ def _load(path: Path) -> Font:
 LATIN = _load(_LATIN_FOLDER / "SourceSansPro-Regular.ttf")
 BOLD = _load(_LATIN_FOLDER / "SourceSansPro-Bold.ttf")
 CHINESE = _load(_CHINESE_FOLDER / "NotoSansSC-Regular.otf")
+OURS = (LATIN, BOLD, CHINESE)
 
 
 @functools.cache
@@ -79,8 +80,14 @@ def runs(text: str, *, bold: bool = False) -> Iterator[tuple[Font, str]]:
         yield latin, text
         return
     shown = "".join(each if font_of(each) else "" if _is_invisible(each) else _STAND_IN for each in text)
+    foreign = next((font for font in map(font_of, shown) if font not in OURS), None)
+    if foreign and foreign.widths.keys() >= set(
+        shown
+    ):  # In one piece, words that run from the right keep their order.
+        yield foreign, shown
+        return
     for font, characters in itertools.groupby(shown, font_of):
-        yield (latin if font in (LATIN, None) or font is None else font), "".join(characters)
+        yield (font if font and font is not LATIN else latin), "".join(characters)
 
 
 def missing(texts: Iterable[str]) -> list[str]:

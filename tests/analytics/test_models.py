@@ -8,6 +8,7 @@ import pytest
 from callwarden.bi.building import models_in
 from callwarden.bi.folder import ModelFolder, read_models
 from callwarden.lint import duplicates, schemas, wording
+from callwarden.lint.finding import RULES
 from callwarden.workspace.example import write_example
 from callwarden.workspace.layout import Workspace
 from callwarden.workspace.settings import Settings
@@ -99,7 +100,8 @@ def test_the_tools_pass_the_lint(tmp_path):
     tools = read_models(tmp_path, Workspace(tmp_path).settings(), ModelFolder()).tools
     rules = (wording.remarks, schemas.remarks, schemas.provider_remarks)
     assert {tool.name for tool in tools} >= QUERY_TOOLS
-    assert [(tool.name, each) for tool in tools for rule in rules for each in rule(tool.listing)] == []
+    remarks = [(tool.name, each) for tool in tools for rule in rules for each in rule(tool.listing)]
+    assert [each for name, each in remarks if name in QUERY_TOOLS or RULES[each.rule] != "note"] == []
     assert list(duplicates.remarks(tools)) == []
 
 

@@ -35,6 +35,13 @@ class _Json(Serializer):
         return "json"
 
 
+def _shortened(record: logging.LogRecord) -> bool:
+    """DBOS logs a traceback for each try while the database is away."""
+    if record.exc_info and isinstance(error := record.exc_info[1], sqlalchemy.exc.OperationalError):
+        record.msg, record.args, record.exc_info = f"{record.getMessage()} {error.orig}", (), None
+    return True
+
+
 def _database(store: Store) -> sqlalchemy.Engine:
     if store.cluster:
         return engine_for(store.cluster, "workflows", pool_size=2, max_overflow=2, pool_pre_ping=True)
@@ -61,6 +68,7 @@ class Runtime:
 
     async def launch(self) -> None:
         logging.getLogger("dbos").addHandler(logging.NullHandler())  # Or it would add a format of its own.
+        logging.getLogger("dbos").addFilter(_shortened)
         instance = DBOS(
             config={
                 "name": "callwarden",

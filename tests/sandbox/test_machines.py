@@ -102,7 +102,7 @@ def test_an_nsjail_that_cannot_be_run_is_named(tmp_path, name):
             "apparmor_parser -r",
             "seccomp",
         ),
-        ({".dockerenv": ""}, "clone", "--security-opt seccomp=unconfined", "sysctl"),
+        ({".dockerenv": ""}, "clone", "seccomp=deploy/profiles/seccomp.json", "sysctl"),
         ({"run/.containerenv": ""}, "clone", "systempaths=unconfined", "sysctl"),
         ({"proc/sys/user/max_user_namespaces": "0\n"}, "clone", "user.max_user_namespaces=15000", "AppArmor"),
         (

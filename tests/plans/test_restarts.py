@@ -3,7 +3,8 @@ from tests.support.effects import counted_effects
 from tests.support.service import cli, eventually, serving
 
 
-def test_kill_in_the_middle_of_plans(tmp_path):
+def test_kill_in_the_middle_of_plans(tmp_path, place_state):
+    place_state(tmp_path)
     members = ", ".join(f"'k{n}': {n}" for n in range(12))
     plans = {
         "acting": plan(

@@ -1,7 +1,11 @@
+import asyncio
 import json
 
 import pytest
 
+from callwarden.plans.evaluator import MAX_CPU_SECONDS, Evaluator
+from callwarden_policy.errors import Invalid
+from callwarden_sandbox.jail.usage import Usage
 from tests.plans.workspace import faults, plan, statuses, step
 from tests.support.service import cli, eventually
 
@@ -195,3 +199,15 @@ def test_computed_values_are_bounded_together(client):
     ]
     result = client.run_plan(plan(step("big", "large", {"count": 1, "width": 2_900_000}), *steps))
     assert ("output_limit", "steps[5].value") in faults(result)
+
+
+def test_outputs_used_at_once_are_bounded(client):
+    steps = [step(f"s{n}", "large", {"count": 1, "width": 2_900_000}) for n in range(12)]
+    result = client.run_plan(plan(*steps, result=[f"${{size(s{n})}}" for n in range(12)]))
+    assert ("expression_limit", "result") in faults(result)
+
+
+def test_a_plan_that_has_used_its_cpu_enters_no_jail():
+    spent = Usage(cpu_seconds=MAX_CPU_SECONDS + 1)
+    with pytest.raises(Invalid, match="60 s of CPU"):
+        asyncio.run(Evaluator(None).run("acme", "scope", "fill", {"field": "result"}, spent=spent))

@@ -2,9 +2,10 @@
 from datetime import date
 
 import pytest
-from callwarden_analytics.periods import elapsed, previous, resolve, year_before
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from callwarden_analytics.periods import elapsed, previous, resolve, year_before
 
 TODAY = date(2025, 6, 10)  # A Tuesday.
 MEANINGS = {
@@ -33,7 +34,7 @@ MEANINGS = {
     "2025-01-01 2025-06-11": "year to date|YTD|year-to-date|this year so far|今年以来|年初至今|since January|2025 YTD",
     "2025-06-01 2025-06-11": "MTD|month to date|本月至今|since the start of the month",
     "2025-03-01 2025-06-11": "since March|from March to today|between March 1 and now|3月以来|从3月1日到现在",
-    "2025-03-01 2025-03-16": "2025-03-01 to 2025-03-15|March 1-15|1 to 15 March 2025|3月1日至15日|2025/3/1~2025/3/15",
+    "2025-03-01 2025-03-16": "2025-03-01 to 2025-03-15|March 1-15|March 1-15, 2025|March 1st to 15th 2025|1-15 March 2025|2025 March 1-15|1 to 15 March 2025|3月1日至15日|2025/3/1~2025/3/15",
     "2024-11-01 2025-03-01": "Nov to Feb|nov-feb 2025|November 2024 through February|去年11月到今年2月|2024-11 - 2025-02",
     "2025-03-25 2025-03-26": "25/3/2025|3/25/2025|25.03.2025|the twenty-fifth of March|Tuesday, March 25, 2025",
     "2024-04-01 2025-04-01": "FY2025|FY25|fiscal 2025|last fiscal year|2025财年|上一财年|上个财年",

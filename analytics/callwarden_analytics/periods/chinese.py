@@ -25,7 +25,10 @@ _COUNTED = {
     **dict.fromkeys(("最近", "过去", "近"), "past"),
     **dict.fromkeys(("未来", "接下来", "今后", "下"), "next"),
     **dict.fromkeys(("头", "首", "最初"), "1th"),
-    "最后": "final", "上": "previous", "前": "front", "后": "back",
+    "最后": "final",
+    "上": "previous",
+    "前": "front",
+    "后": "back",
 }
 
 

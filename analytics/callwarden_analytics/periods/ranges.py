@@ -91,6 +91,8 @@ def _range(first: list[Part], last: list[Part], calendar: Calendar) -> Period:
         return _to_date(calendar.place(first), calendar.today)
     last = _with_unit(last, first)
     first = _with_unit(first, last)
+    if [part.unit for part in last] == ["year", "day"] and first[0].unit == "month":
+        last.insert(1, first[0])  # March 10-16, 2025
     for_first, for_last = _lacking(first, last), _lacking(last, first)
     start = calendar.place(for_first + first)
     if _is_open(first) and _is_open(last) and not for_first and last[0].unit != "day":

@@ -1,0 +1,1 @@
+"""Statistics on arrays, which know nothing of models, queries or tools."""

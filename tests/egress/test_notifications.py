@@ -183,6 +183,8 @@ def test_recipients_that_the_model_chose_need_approval(w):
         ({"channel": "mail", "to": ["ann@acme.example.evil.example"]}, "to[0]"),
         ({"channel": "mail", "to": ["x%evil.example@acme.example"]}, "to[0]"),
         ({"channel": "mail", "to": ["ann@acme.example\n"]}, "to[0]"),
+        ({"channel": "mail", "to": ["ann..lee@acme.example"]}, "to[0]"),
+        ({"channel": "mail", "to": ["ann.@acme.example"]}, "to[0]"),
     ],
 )
 def test_a_model_has_only_its_tenants_channels_and_recipients(w, arguments, field):
@@ -221,6 +223,37 @@ def test_a_notice_without_an_answer_is_unknown_and_a_refused_one_can_be_sent_aga
     assert send(w.client, "Busy", channel="hook").error.retry_after_seconds == 7
     w.web.reset()
     assert send(w.client, "Busy", channel="hook").status == "ok"
+
+
+def test_a_2xx_answer_is_enough_whatever_its_body(w):
+    w.web.on("/hook", 200, bytes(5_000_000), {"Content-Encoding": "br"})
+    assert send(w.client, "Taken", channel="hook").status == "ok"
+
+
+def test_a_notice_that_waits_does_not_follow_its_channel_to_another_tenant(w):
+    w.web.on("/approvers", 503, None, {"Retry-After": "4"})
+    held = w.client.call("refund", {"card": "moved"})
+    eventually(lambda: w.web.asked)
+    settings = json.loads(w.files["callwarden.yaml"])
+    settings["channels"]["approvers"] |= {"tenants": ["globex"], "webhook": f"{w.web.url}/globex"}
+    try:
+        w.service.edit({"callwarden.yaml": json.dumps(settings)})
+        [record] = eventually(lambda: w.service.audit(kind="notice", call_id=held.call_id))
+        assert (record["status"], {each.path for each in w.web.asked}) == ("failed", {"/approvers"})
+    finally:
+        w.service.client("acme", "boss", ["approver"]).reject(held.call_id)
+        w.service.edit({"callwarden.yaml": w.files["callwarden.yaml"]})
+
+
+def test_tries_are_audited_even_if_the_service_stops_between_them(w, start):
+    w.web.on("/approvers", 503, None, {"Retry-After": "60"})
+    service = start(w.files, w.env)
+    service.client().call("refund", {"card": "4111"})
+    eventually(lambda: "did not reach" in service.log)
+    service.process.terminate()
+    service.process.wait()
+    [record] = service.audit(kind="notice")
+    assert (record["status"], [each["status"] for each in record["details"]["egress"]]) == ("failed", [503])
 
 
 def test_approvers_are_told_once_even_across_an_outage_and_a_restart(w, start):

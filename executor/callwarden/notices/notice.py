@@ -15,6 +15,7 @@ from pydantic_core import to_json
 
 from callwarden.store.tables import now
 
+_USES = {"approval.requested": "approvals", "audit.checkpoint": "audit"}
 _MENTION = re.compile(r"(?<![\w.])@(?=\w)")
 
 
@@ -30,6 +31,11 @@ class Notice:
     """For webhooks."""
     to: tuple[str, ...] = ()
     """In place of the channel's own recipients."""
+
+    @property
+    def use(self) -> str:
+        """What a channel must be for, to carry it."""
+        return _USES.get(self.kind, "agents")
 
 
 def for_webhook(notice: Notice, secret: str) -> tuple[dict[str, str], bytes]:

@@ -12,6 +12,7 @@ from callwarden.notices import notice as forms
 from callwarden.notices.notice import Notice
 from callwarden.notices.settings import Channel
 from callwarden.outside.egress import Egress
+from callwarden.outside.secrets import revealed
 from callwarden_policy.egress.grant import Bound, Grant
 from callwarden_policy.egress.hosts import Destination, Url
 from callwarden_policy.egress.rules import Rule
@@ -77,18 +78,21 @@ class Notifier:
         channel = delivery.channel
         given = channel.webhook or channel.slack
         assert given
-        url = given if isinstance(given, str) else given.reveal(self._root).strip()
+        url = given if isinstance(given, str) else revealed(self._root, given).strip()
         try:
-            destination = Url.of(url).destination
+            target = Url.of(url)
             if channel.signing_secret:
-                headers, body = forms.for_webhook(delivery.notice, channel.signing_secret.reveal(self._root))
+                headers, body = forms.for_webhook(
+                    delivery.notice, revealed(self._root, channel.signing_secret)
+                )
             else:
                 headers, body = {}, forms.for_slack(delivery.notice)
         except ValueError:
             raise SetupError("its URL or its signing secret is malformed") from None
         headers |= {"content-type": "application/json", "user-agent": "callwarden"}
-        passage = self._open(delivery, destination)
-        reply, _ = await passage.fetch("POST", url, headers.items(), body)
+        passage = self._open(delivery, target.destination)
+        async with passage.request("POST", target, headers.items(), body) as reply:
+            pass  # The status says all. A body that broke off would get the notice sent again.
         if not 200 <= reply.status < 300:  # What it said may quote the URL.
             error: CallError = error_of(
                 Response(reply.status, {"retry-after": reply.headers.get("retry-after", "")}, b"")
@@ -106,6 +110,6 @@ class Notifier:
         smtp, notice = delivery.channel.smtp, delivery.notice
         assert smtp
         message = forms.for_mail(notice, smtp.sender, notice.to or delivery.channel.to)
-        password = smtp.password.reveal(self._root) if smtp.password else None
+        password = revealed(self._root, smtp.password) if smtp.password else None
         passage = self._open(delivery, smtp.destination)
         delivery.refused_recipients = await send(passage, smtp, password, self._egress.tls, message)

@@ -37,24 +37,44 @@ class Outbox:
         """Whether it arrived. It is tried again for some minutes, so a receiver may get it twice."""
         attempts: list[dict[str, Any]] = []
         failure: CallError | None = None
-        for pause in (*_PAUSES, None):
-            async with self._places[name]:
-                channel = self._reloader.catalogue.settings.channels.get(name)
-                if not (channel and is_wanted()):
+        try:
+            for pause in (*_PAUSES, None):
+                async with self._places[name]:
+                    # The name may have been given to another tenant's channel meanwhile.
+                    channel = self._reloader.catalogue.settings.channels.get(name)
+                    if not (channel and channel.serves(notice.tenant, notice.use) and is_wanted()):
+                        break
+                    failure = await self._try(name, Delivery(channel, notice, bounds), attempts)
+                if not failure or not pause:
                     break
-                delivery = Delivery(channel, notice, bounds)
-                try:
-                    await self._notifier.deliver(delivery)
-                    failure = None
-                except CallError as error:
-                    log.warning("A notice did not reach the channel %s: %s", name, failure := error)
-                attempts += delivery.attempts
-            if not failure or not pause:
-                break
-            await asyncio.sleep(min(max(pause, failure.retry_after), _PAUSES[-1]))
+                await asyncio.sleep(min(max(pause, failure.retry_after), _PAUSES[-1]))
+        except asyncio.CancelledError:
+            if attempts:  # Nobody is left to wait for it; the write goes ahead.
+                self._record(name, notice, facts, attempts, "cancelled").cancel()
+            raise
         if attempts or failure:
-            ending = {"status": "failed", "code": failure.code} if failure else {"status": "ok"}
-            record = Record(notice.tenant, "notice", facts | ending | {"channel": name}, {"egress": attempts})
             with contextlib.suppress(NotRecorded):
-                await self._committer.record(record)
+                await self._record(name, notice, facts, attempts, failure and failure.code)
         return bool(attempts) and not failure
+
+    async def _try(self, name: str, delivery: Delivery, attempts: list[dict[str, Any]]) -> CallError | None:
+        try:
+            await self._notifier.deliver(delivery)
+        except CallError as error:
+            log.warning("A notice did not reach the channel %s: %s", name, error)
+            return error
+        finally:
+            attempts += delivery.attempts
+        return None
+
+    def _record(
+        self,
+        name: str,
+        notice: Notice,
+        facts: dict[str, Any],
+        attempts: list[dict[str, Any]],
+        code: str | None,
+    ) -> asyncio.Future[None]:
+        ending = {"status": "failed", "code": code} if code else {"status": "ok"}
+        record = Record(notice.tenant, "notice", facts | ending | {"channel": name}, {"egress": attempts})
+        return self._committer.record(record)

@@ -9,7 +9,7 @@ from callwarden.workspace.values import Name, Secret
 from callwarden.workspace.yaml_file import Strict
 from callwarden_policy.egress.hosts import Destination, Url
 
-ADDRESS = r"^[A-Za-z0-9_+'-][A-Za-z0-9._+'-]{0,63}@[A-Za-z0-9-]{1,63}(\.[A-Za-z0-9-]{1,63}){1,8}$"
+ADDRESS = r"^[A-Za-z0-9_+'-](\.?[A-Za-z0-9_+'-]){0,63}@[A-Za-z0-9-]{1,63}(\.[A-Za-z0-9-]{1,63}){1,8}$"
 """Narrower than mail allows: quotes, % and ! can route a message somewhere other than its domain says."""
 _SUBMISSION_PORT, _TLS_PORT = 587, 465
 

@@ -1,18 +1,24 @@
 """Reads the workspace's secrets. A file is read for each call, so that it can be rotated."""
 
-import functools
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+
+from cachetools import TTLCache, cached
 
 from callwarden.outside.settings import NamedSecret
 from callwarden.workspace.settings import Settings
 from callwarden.workspace.values import Secret
 from callwarden_policy.errors import Denied, Failed, Fault, SetupError
 from callwarden_sandbox.egress.credentials import MIN_LENGTH, Credential
+from callwarden_sandbox.jail.image import Interpreter
+from callwarden_sandbox.jail.profile import shared_mounts
 
 log = logging.getLogger(__name__)
+
+_PLACE_REMEMBERED_SECONDS = 60
 
 
 def credential(root: Path, name: str, named: NamedSecret, tenant: str) -> Credential:
@@ -49,20 +55,40 @@ def problems(root: Path, settings: Settings) -> Iterator[str]:
         ):
             try:
                 if isinstance(kept, Secret):
-                    kept.reveal(root)
+                    revealed(root, kept)
             except SetupError as error:
                 yield f"callwarden.yaml: channels.{name}: {error}"
+    if (proxy := settings.network.proxy) and proxy.password:
+        try:
+            revealed(root, proxy.password)
+        except SetupError as error:
+            yield f"callwarden.yaml: network.proxy: {error}"
 
 
-@functools.cache
-def _is_among_tools(root: Path, file: Path) -> bool:
-    return Path(os.path.normpath(root / file)).is_relative_to(root / "tools")
+def revealed(root: Path, place: Secret) -> str:
+    if place.file and (folder := _open_folder_of(root, place.file)):
+        raise SetupError(
+            f"every tool can read {place.file}, so move it out of {folder} and change the secret"
+        )
+    return place.reveal(root)
+
+
+@cached(TTLCache(1024, _PLACE_REMEMBERED_SECONDS), lock=threading.Lock())
+def _open_folder_of(root: Path, file: Path) -> str:
+    """The folder, if any, that holds the file and that jails are shown."""
+    places = (Path(os.path.realpath(root / file)), Path(os.path.realpath((root / file).parent)))
+    shown = {"tools/": root / "tools"} | {
+        source: Path(source) for source, _ in shared_mounts(Interpreter.own())
+    }
+    for folder in places[0].parents:
+        if os.path.exists(folder / "pyvenv.cfg"):
+            shown |= {f"the virtual environment's {part}/": folder / part for part in ("bin", "lib")}
+    real = {name: os.path.realpath(folder) for name, folder in shown.items()}
+    return next((name for name in real if any(place.is_relative_to(real[name]) for place in places)), "")
 
 
 def _value(root: Path, place: Secret) -> str:
-    if place.file and _is_among_tools(root, place.file):
-        raise SetupError(f"every tool can read {place.file}, so move it out of tools/ and change the secret")
-    secret = place.reveal(root).strip()
+    secret = revealed(root, place).strip()
     if len(secret) < MIN_LENGTH or not secret.isprintable():
         raise SetupError(
             f"the secret in {place.file or place.env} must be one line of {MIN_LENGTH} or more characters"

@@ -6,12 +6,14 @@ import random
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic_core import to_json
 
 from callwarden.budgets.breaker import Breaker
 from callwarden.data.locations import Locator
 from callwarden.data.reader import Table
+from callwarden.outside.egress import bounds_of
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.cache import Cache, Entry
 from callwarden.pipeline.call import Call
@@ -56,7 +58,8 @@ class Execution:
             began, earlier = time.monotonic(), len(call.queries)
             output = await self._run(call)
             made = call.queries[earlier:]
-            whole = not call.artifacts and not any("code" in query for query in made)
+            answered = all(map(_was_answered, call.egress))
+            whole = answered and not call.artifacts and not any("code" in query for query in made)
             return Entry(
                 output, [query["query"] for query in made if "query" in query], began, seconds if whole else 0
             )
@@ -88,6 +91,9 @@ class Execution:
             versions,
             who,
         ]
+        if tool.definition.grants:
+            secrets = [call.catalogue.settings.secrets[name] for name in tool.declaration.secrets]
+            parts.append(repr((bounds_of(call), obligations.read_egress, secrets)))
         return hashlib.sha256(to_json(parts)).digest()
 
     async def _run(self, call: Call) -> bytes | Table:
@@ -128,6 +134,12 @@ class Execution:
                 rows_read,
                 [],
             )
+
+
+def _was_answered(attempt: dict[str, Any]) -> bool:
+    """A tool may make an output of a request that failed. One that stops reading early has its answer."""
+    status: int = attempt.get("status", 500)
+    return attempt["verdict"] in ("allowed", "interrupted") and status < 500 and status != 429
 
 
 def _circuit(call: Call) -> Hashable:

@@ -48,6 +48,8 @@ def opening(sealer: Sealer, call: Call, kind: str, status: str) -> Record:
         "origin": call.request.origin.given or None,
         "repairs": _text(sealer, call, call.repairs) or None,
         "hidden_because": (tool and call.hidden_because) or None,
+        # What its business rules tried. A call that starts has that in its outcome.
+        "egress": (status != "allowed" and _egress(sealer, call)) or None,
     }
     record = _record(sealer, call, kind, status, details)
     if call.found and not tool:

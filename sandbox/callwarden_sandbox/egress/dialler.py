@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterable, Awaitable, Callable
 from pathlib import Path
+from typing import cast
 
 import aiohttp
 from multidict import CIMultiDict
@@ -14,6 +15,7 @@ from yarl import URL
 from callwarden_policy.egress.grant import READING
 from callwarden_policy.egress.hosts import Destination, Url
 from callwarden_policy.errors import Failed, Fault
+from callwarden_sandbox.egress.bodies import Response
 from callwarden_sandbox.egress.routes import Route
 from callwarden_sandbox.limits import Stopped
 
@@ -32,6 +34,10 @@ def lost(destination: Destination) -> Stopped:
     return Stopped(Fault("connection_lost", message), retryable=True)
 
 
+def unreadable(destination: Destination, how: str) -> Failed:
+    return Failed(Fault("unreadable_response", f"{destination} answered {how}, which cannot be read."))
+
+
 class Dialler:
     """Raises Stopped if the request may have arrived, and plain Failed if it cannot have."""
 
@@ -47,15 +53,8 @@ class Dialler:
         return context
 
     async def send(
-        self,
-        tenant: str,
-        route: Route,
-        method: str,
-        url: Url,
-        headers: CIMultiDict[str],
-        body: Body,
-        decode: bool,
-    ) -> aiohttp.ClientResponse:
+        self, tenant: str, route: Route, method: str, url: Url, headers: CIMultiDict[str], body: Body
+    ) -> Response:
         proxy, secure = route.proxy, url.scheme == "https"
         for_proxy = {"Proxy-Authorization": proxy.authorization} if proxy and proxy.authorization else None
         if for_proxy and not secure:  # There is no CONNECT to carry it.
@@ -69,7 +68,6 @@ class Dialler:
                 headers=headers,
                 data=body,
                 allow_redirects=False,
-                auto_decompress=decode,
                 ssl=self.tls if secure else True,
                 server_hostname=url.destination.host if secure else None,
                 proxy=proxy.url if proxy else None,
@@ -79,7 +77,7 @@ class Dialler:
             )
 
         try:
-            return await _first_to_answer(route, url.destination, attempt, _NOT_SENT)
+            return cast(Response, await _first_to_answer(route, url.destination, attempt, _NOT_SENT))
         except (aiohttp.ClientError, OSError):  # Their texts quote the URL, which may hold a secret.
             raise lost(url.destination) from None
 
@@ -96,6 +94,8 @@ class Dialler:
         if tenant not in self._sessions:
             self._sessions[tenant] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEPT_OPEN_SECONDS),
+                response_class=Response,
+                auto_decompress=False,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
                 max_line_size=_MAX_HEADER,

@@ -1,8 +1,10 @@
 """One call's way out. Every request passes through `request`, whoever made it."""
 
 import contextlib
+import functools
 import socket
 import time
+import zlib
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
@@ -13,7 +15,7 @@ from collections.abc import (
     Sequence,
 )
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import aiohttp
 from multidict import CIMultiDict
@@ -22,8 +24,9 @@ from callwarden_policy.egress.grant import READING, Grant, refuse
 from callwarden_policy.egress.hosts import Destination, Url
 from callwarden_policy.errors import CallError, Denied, Failed
 from callwarden_sandbox.egress import headers as fields
+from callwarden_sandbox.egress.bodies import Response, inflated
 from callwarden_sandbox.egress.credentials import Credential, Mask
-from callwarden_sandbox.egress.dialler import Body, Dialler, lost
+from callwarden_sandbox.egress.dialler import Body, Dialler, lost, unreadable
 from callwarden_sandbox.egress.routes import Route, Router
 from callwarden_sandbox.limits import MB, Limits, Stopped, exceeded
 
@@ -35,11 +38,19 @@ type Onlooker = Callable[[dict[str, Any], MutableMapping[str, str]], contextlib.
 """Is entered around each attempt with its record, and may add headers to its request."""
 
 
-class Reply(NamedTuple):
+@dataclass
+class Reply:
     status: int
     reason: str
-    headers: CIMultiDict[str]
+    raw_headers: list[tuple[bytes, bytes]]
     chunks: AsyncIterator[bytes]
+
+    @functools.cached_property
+    def headers(self) -> CIMultiDict[str]:
+        return CIMultiDict(
+            (name.decode(errors="replace"), value.decode(errors="replace"))
+            for name, value in self.raw_headers
+        )
 
 
 @dataclass
@@ -64,7 +75,9 @@ class Passage:
         self.mask = Mask(self._secrets)
         self._room = self.limits.egress_mb * MB - sum(attempt.get("bytes", 0) for attempt in self.attempts)
         self.unanswered += sum(  # A retry that is refused says nothing of the try before it.
-            each["verdict"] == "connection_lost" or each.get("status") in _GATEWAY_GAVE_UP
+            each["verdict"] == "connection_lost"
+            or each.get("status") in _GATEWAY_GAVE_UP
+            or (each["verdict"] == "interrupted" and "address" in each and "status" not in each)
             for each in self.attempts
             if each["method"] not in READING
         )
@@ -131,10 +144,11 @@ class Passage:
             sent.update(added, Host=url.authority)
 
             # 4. The exchange.
-            response = await self._send(record, route, method, url, sent, body, decode)
+            response = await self._send(record, route, method, url, sent, body)
             try:
-                received = fields.returned(response.headers, self.mask, url.destination, decoded=decode)
-                chunks = self.mask.stream(self._received(record, response, url.destination))
+                encoding = fields.encoding_of(response.headers, url.destination) if decode else ""
+                received = fields.returned(response.raw_headers, self.mask, decoded=bool(encoding))
+                chunks = self.mask.stream(self._received(record, response, encoding, url.destination))
                 yield Reply(response.status, self.mask.text(response.reason or ""), received, chunks)
             finally:
                 response.release()  # It closes a connection whose answer was not read to its end.
@@ -186,8 +200,7 @@ class Passage:
         url: Url,
         headers: CIMultiDict[str],
         body: Body,
-        decode: bool,
-    ) -> aiohttp.ClientResponse:
+    ) -> Response:
         if isinstance(body, bytes):
             self._spend(record, len(body))
         elif body:
@@ -195,7 +208,7 @@ class Passage:
         record["address"], writes = ",".join(route.addresses), int(method not in READING)
         self.taken, self.unanswered = self.taken + 1, self.unanswered + writes
         try:
-            response = await self.dialler.send(self.tenant, route, method, url, headers, body, decode)
+            response = await self.dialler.send(self.tenant, route, method, url, headers, body)
         except Failed as error:
             if not isinstance(error, Stopped):
                 self.taken, self.unanswered = self.taken - 1, self.unanswered - writes
@@ -207,12 +220,16 @@ class Passage:
         return response
 
     async def _received(
-        self, record: dict[str, Any], response: aiohttp.ClientResponse, destination: Destination
+        self, record: dict[str, Any], response: Response, encoding: str, destination: Destination
     ) -> AsyncIterator[bytes]:
+        chunks = inflated(response.chunks(), encoding) if encoding else response.chunks()
         try:
-            async for chunk in self._counted(record, response.content.iter_any()):
+            async for chunk in self._counted(record, chunks):
                 yield chunk
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+        except zlib.error:
+            raise unreadable(destination, f"with damaged {encoding} data") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, EOFError):
+            self.unanswered += response.method not in READING
             raise lost(destination) from None
 
     async def _counted(self, record: dict[str, Any], chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import functools
+import math
 import socket
 import ssl
+import struct
+import time
 from collections.abc import AsyncIterator
 
 import h11
@@ -15,35 +18,52 @@ from callwarden_policy.egress.grant import refuse
 from callwarden_policy.egress.hosts import PORTS, Destination, Url
 from callwarden_policy.errors import CallError, Denied
 from callwarden_sandbox.egress.certificates import Certificates
-from callwarden_sandbox.egress.passage import Passage
+from callwarden_sandbox.egress.dialler import unreadable
+from callwarden_sandbox.egress.passage import Passage, Reply
 from callwarden_sandbox.jail.sockets import readable
 
 MAX_CONNECTIONS = 64
 _MAX_HEAD = 1 << 16
 _TLS_HANDSHAKE = b"\x16"
 _HANDSHAKE_SECONDS = 10
+_IDLE_SECONDS = 1
+_CLOSE_WITH_RESET = struct.pack("ii", 1, 0)
 
 
 async def serve(passage: Passage, certificates: Certificates, listener: socket.socket) -> str:
     """Serves until cancelled, or gives the code of the limit that was passed. More connections wait their turn."""
-    loop, places, code = asyncio.get_running_loop(), asyncio.Semaphore(MAX_CONNECTIONS), ""
+    loop, code = asyncio.get_running_loop(), ""
+    clients: dict[asyncio.Task[None], _Client] = {}
 
-    def ended(accepted: socket.socket, _: object) -> None:
+    def ended(accepted: socket.socket, task: asyncio.Task[None]) -> None:
         accepted.close()
-        places.release()
+        del clients[task]
 
     try:
         async with asyncio.TaskGroup() as group:
             for _ in range(2 * passage.limits.requests):
-                await places.acquire()
                 await readable(listener)
+                await _make_room(clients)
                 accepted, _ = await loop.sock_accept(listener)
-                task = group.create_task(_Client(passage, certificates, accepted).serve())
+                client = _Client(passage, certificates, accepted)
+                clients[task := group.create_task(client.serve())] = client
                 task.add_done_callback(functools.partial(ended, accepted))
+            await readable(listener)
             raise _Exhausted
     except* _Exhausted:
         code = "egress_limit"
     return code
+
+
+async def _make_room(clients: dict[asyncio.Task[None], "_Client"]) -> None:
+    """A client's pool keeps its connections open, so those that wait would never get a turn."""
+    while len(clients) >= MAX_CONNECTIONS:
+        long_ago = time.monotonic() - _IDLE_SECONDS
+        for task, client in clients.items():
+            client.must_make_way = True
+            if client.idle_since < long_ago:
+                task.cancel()
+        await asyncio.wait(clients, timeout=_IDLE_SECONDS / 4, return_when=asyncio.FIRST_COMPLETED)
 
 
 class _Exhausted(Exception):
@@ -55,6 +75,8 @@ class _Client:
         self._passage, self._certificates, self._socket = passage, certificates, accepted
         self._tunnel: Destination | None = None
         self._scheme = "http"
+        self._reading = asyncio.Lock()  # An upload that was cancelled stops reading a little later.
+        self.idle_since, self.must_make_way = math.inf, False
 
     async def serve(self) -> None:
         try:
@@ -102,29 +124,34 @@ class _Client:
         try:
             while await self._answer_next():
                 self._http.start_next_cycle()
+                self.idle_since = time.monotonic()
             self._writer.close()
             await self._writer.wait_closed()
         finally:
+            if self._http.our_state is h11.SEND_BODY:  # To an HTTP/1.0 client, a close would mean the end.
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _CLOSE_WITH_RESET)
             transport.abort()
 
     async def _answer_next(self) -> bool:
         try:
             request, url = await self._next_request()
-            if url:
-                await self._forward(request, url)
+            if not url:
+                return False
+            await self._forward(request, url)
         except EOFError:
             return False
         except CallError as error:
             if error.code == "egress_limit" or self._http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
                 raise
             await self._explain(error)
+        await self._skip_body()
         return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
 
     async def _next_request(self) -> tuple[h11.Request, Url | None]:
         """No URL means that a tunnel was granted."""
         method, destination = "", self._tunnel
         try:
-            request = await self._next_event()
+            request, self.idle_since = await self._next_event(), math.inf
             if not isinstance(request, h11.Request):
                 raise EOFError
             method, target = request.method.decode().upper(), request.target.decode()
@@ -138,11 +165,11 @@ class _Client:
             return request, None
         except (ValueError, h11.RemoteProtocolError, Denied) as error:
             with self._passage.attempt(method, destination):
-                refuse(
-                    str(error)
-                    if isinstance(error, Denied)
-                    else f"The proxy carries only HTTP: {error!s:.200}."
-                )
+                if isinstance(error, Denied):
+                    raise
+                # h11 quotes the line, whose query or value must stay out of the audit.
+                why = str(error).partition(":")[0] if isinstance(error, h11.ProtocolError) else str(error)
+                refuse(f"The proxy carries only HTTP: {why:.200}.")
 
     def _url(self, request: h11.Request, target: str) -> Url:
         headers = dict(request.headers)
@@ -160,7 +187,8 @@ class _Client:
 
     async def _forward(self, request: h11.Request, url: Url) -> None:
         headers = [
-            (name.decode(), value.decode(errors="replace")) for name, value in request.headers.raw_items()
+            (name.decode(), value.decode(errors="surrogateescape"))
+            for name, value in request.headers.raw_items()
         ]
         lengths = (
             value for name, value in request.headers if name in (b"content-length", b"transfer-encoding")
@@ -169,13 +197,17 @@ class _Client:
         if not body:
             await self._next_event()
         async with self._passage.request(request.method.decode().upper(), url, headers, body) as reply:
-            received = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
-            await self._send(
-                h11.Response(status_code=reply.status, reason=reply.reason.encode(), headers=received)
-            )
+            await self._send(self._head(reply, url))
             async for chunk in reply.chunks:
                 await self._send(h11.Data(chunk))
         await self._send(h11.EndOfMessage())
+
+    def _head(self, reply: Reply, url: Url) -> h11.Response:
+        headers = reply.raw_headers + [(b"Connection", b"close")] * self.must_make_way
+        try:
+            return h11.Response(status_code=reply.status, reason=reply.reason.encode(), headers=headers)
+        except h11.LocalProtocolError:
+            raise unreadable(url.destination, "with a malformed status or header") from None
 
     async def _body(self) -> AsyncIterator[bytes]:
         if self._http.they_are_waiting_for_100_continue:
@@ -198,18 +230,17 @@ class _Client:
         await self._send(h11.Response(status_code=status, reason=reason, headers=headers))
         with contextlib.suppress(h11.LocalProtocolError):  # The answer to HEAD has no body.
             await self._send(h11.Data(body), h11.EndOfMessage())
-        # Closing on an unread body would reset the connection before the client has read why.
-        room = self._passage.limits.egress_mb << 20
-        while (
-            self._http.their_state is h11.SEND_BODY
-            and room > 0
-            and (data := await self._reader.read(_MAX_HEAD))
-        ):
-            room -= len(data)
+
+    async def _skip_body(self) -> None:
+        """Closing on an unread body would reset the connection before the client has read its answer."""
+        room = 0 if self._http.their_state is not h11.SEND_BODY else self._passage.limits.egress_mb << 20
+        while room > 0 and isinstance(event := await self._next_event(), h11.Data):
+            room -= len(event.data)
 
     async def _next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(await self._reader.read(_MAX_HEAD))
+            async with self._reading:
+                self._http.receive_data(await self._reader.read(_MAX_HEAD))
         return event
 
     async def _send(self, *events: h11.Event) -> None:

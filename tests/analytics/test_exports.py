@@ -113,7 +113,7 @@ def test_a_report_holds_charts_figures_and_totals(client):
     chart = client.call("create_chart", {"result": table.call_id, "title": "华东 fell"})
     results = (chart.call_id, table.call_id, sql(client, "SELECT * FROM orders WHERE false"))
     text = text_of(export(client, *results, summary="It fell.\r\nA lot.")[1])
-    total = f"Total {float(table.output['totals']['sales']['value']):,.2f}"
+    total = f"Overall {float(table.output['totals']['sales']['value']):,.2f}"
     for each in ("华东", "Nov 2025 against Oct 2025", "Sales (USD)", total, "A lot.", "No data"):
         assert each in text
     assert Image.open(export(client, *results, format="image")[1]).width == 1400

@@ -189,3 +189,19 @@ def test_an_erasure_empties_the_memory(service):
     )
     assert erased.returncode == 0, erased.stderr
     eventually(lambda: export(client, table).status == "invalid")
+
+
+def test_a_plan_passes_call_ids_between_its_steps(service):
+    compared = {"metric": "sales", "period": "November 2025", "dimensions": ["region"]}
+    reported = {"title": "T", "format": "excel", "results": ["${steps.chart.call_id}", "${change.call_id}"]}
+    steps = [
+        {"id": "change", "tool": "compare_periods", "arguments": compared},
+        {"id": "chart", "tool": "create_chart", "arguments": {"result": "${steps.change.call_id}"}},
+        {"id": "report", "tool": "export_report", "arguments": reported},
+    ]
+    client = service.client()
+    done = client.wait(client.run_plan({"steps": steps, "result": "${report}"}).call_id)
+    assert done.status == "ok", done.error
+    [file] = done.output["result"]["files"]
+    book = openpyxl.load_workbook(io.BytesIO(b"".join(client.download(file["id"]))))
+    assert book.sheetnames == ["Sales by region", "Sales by region (2)", "Summary"]

@@ -11,9 +11,8 @@ def bars(chart: Chart, points: Points, rows: list[Json]) -> Json:
     names, series, theme = points.categories, points.series, THEMES[chart.theme]
     is_stacked = chart.kind == "stacked_bar" and len(series) > 1
     abreast = len(series) if not is_stacked and len(rows) > len(names) else 1
-    lies = (not points.is_ordered and len(names) * (axes.widest(names) + 14) > chart.width - 120) or (
-        not points.is_ordered and len(names) > 10
-    )
+    is_crowded = len(names) > 10 or len(names) * (axes.widest(names) + 14) > chart.width - 120
+    lies = (is_crowded or chart.shows_causes) and not points.is_ordered
     along, up = ("y", "x") if lies else ("x", "y")
     category, value = axes.category_axis(chart, points, across=not lies), axes.value_axis(chart, points)
     category["scale"] |= {"paddingInner": 0.28, "paddingOuter": 0.2 if len(names) > 3 else 0.8}

@@ -41,6 +41,10 @@ class Chart(BaseModel):
         return language_of(*([self.title] if self.title else [each.label for each in (*self.x, *self.y)]))
 
     @property
+    def shows_causes(self) -> bool:
+        return [each.name for each in self.y] == ["contribution"]
+
+    @property
     def unit(self) -> str:
         return self.y[0].unit if self.y else ""
 

@@ -6,7 +6,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from fontTools import subset
+import fontTools.subset
 from fontTools.ttLib import TTFont
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
@@ -73,6 +73,7 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _subset(font: fonts.Font, characters: set[str]) -> str:
+    subset: Any = fontTools.subset
     cutter = subset.Subsetter(
         subset.Options(layout_features=[], hinting=False, drop_tables=["GSUB", "GPOS", "BASE", "DSIG"])
     )

@@ -34,11 +34,11 @@ class Font:
 def _load(path: Path) -> Font:
     with TTFont(path, lazy=True, fontNumber=0) as font:
         font.setGlyphOrder(list(map(str, range(font["maxp"].numGlyphs))))  # Real names take long to read.
-        metrics, em = font["hmtx"], font["head"].unitsPerEm
+        metrics, em = font["hmtx"], font["head"].unitsPerEm  # type: ignore[attr-defined]
         has_outlines = "glyf" in font or "CFF " in font
         glyphs = (font.getBestCmap() or {}) if has_outlines and "COLR" not in font else {}
         widths = {chr(code): metrics[glyph][0] / em for code, glyph in glyphs.items()}
-        return Font(font["name"].getDebugName(1), path, widths)
+        return Font(font["name"].getDebugName(1) or path.stem, path, widths)
 
 
 LATIN = _load(_LATIN_FOLDER / "SourceSansPro-Regular.ttf")

@@ -51,7 +51,7 @@ class Section:
         return not self.chart and len(self.table.rows) == 1 and is_figures
 
     def totals(self) -> list[Any] | None:
-        """As the result states them. A sum of our own would be wrong for ratios and for cut results."""
+        """As the result states them. They cover rows that a ranking leaves out, and are right for ratios."""
         totals, columns = self.table.about.get("totals"), self.table.columns
         if not (isinstance(totals, dict) and self.table.rows and not columns[0].is_quantity):
             return None
@@ -75,7 +75,7 @@ class Section:
             headings.append(formats.heading(column, table, values))
             cells.append(formats.texts(column, values, self.language, 2000))
         rows = list(zip(*cells, strict=True))
-        last = [say(self.language, "Total"), *rows.pop()[1:]] if total else None
+        last = [say(self.language, "Overall"), *rows.pop()[1:]] if total else None
         return Grid(headings, [each.is_quantity for each in table.columns], rows, last)
 
     def notes(self, most_rows: int) -> list[str]:

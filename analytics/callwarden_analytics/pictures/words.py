@@ -17,7 +17,7 @@ _CHINESE = {
     "{what} by {by}": "各{by}{what}",
     "{what} over time": "{what}趋势",
     "{what} against {other}": "{what} 对比 {other}",
-    "Total": "合计",
+    "Overall": "总体",
     "Summary": "摘要",
     "Table {number}": "表 {number}",
     "The {shown} largest of {count:,} categories are shown.": "共 {count:,} 个类别，显示最大的 {shown} 个。",

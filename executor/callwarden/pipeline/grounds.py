@@ -67,7 +67,7 @@ def inherit_labels(call: Call, grounds: list[Ground]) -> None:
 
 def whole_output(store: Store, result: Result) -> bytes | None:
     """A chart stands for its specification, and the first page of a large output for all of it."""
-    for each in reversed(result.artifacts):
+    for each in result.artifacts:
         is_paged = (
             each["name"] == "output.json" and b'"artifact_id":"%s"' % each["id"].encode() in result.output
         )

@@ -35,7 +35,8 @@ def issuer():
 
 
 @pytest.fixture(scope="module")
-def service(tmp_path_factory, issuer):
+def service(tmp_path_factory, issuer, place_state):
+    place_state(root := tmp_path_factory.mktemp("reading"))
     settings = f"""
         sources: {{shop: {{path: orders.csv, tenants: [acme, globex]}}}}
         oidc: [{{issuer: '{issuer.url}', audience: callwarden, tenant: acme}}]
@@ -44,7 +45,7 @@ def service(tmp_path_factory, issuer):
           checkpoints_to: [{{folder: kept}}, {{file: acme.jsonl, tenant: acme}}]
     """
     files = {"tools/shop.py": TOOLS, "orders.csv": "id\n1\n2\n", "callwarden.yaml": settings}
-    with serving(tmp_path_factory.mktemp("reading"), files) as running:
+    with serving(root, files) as running:
         running.client("globex").call("echo", {"text": "theirs"})
         yield running
     assert "Traceback" not in running.log

@@ -34,7 +34,8 @@ def at(seconds):
 
 
 @pytest.fixture(scope="module")
-def filled(tmp_path_factory):
+def filled(tmp_path_factory, place_state):
+    place_state(root := tmp_path_factory.mktemp("search"))
     pick = random.Random(1)
     # The clock is not steady, so records are not in the order of their times.
     rows = [
@@ -52,8 +53,8 @@ def filled(tmp_path_factory):
         for n, row in enumerate(rows)
     ]
     with (
-        opened(append(tmp_path_factory.mktemp("search"), calls) / ".callwarden") as archive,
-        mock.patch.multiple(index, _BATCH=70, _PROBE=20),
+        opened(append(root, calls) / ".callwarden") as archive,
+        mock.patch.multiple(index, _BATCH=70, _STAGED_BATCH=70, _PROBE=20),
     ):
         while archive.index.advance():
             pass

@@ -16,9 +16,10 @@ def issuer():
 
 
 @pytest.fixture(scope="module")
-def world(request, tmp_path_factory, issuer):
+def world(request, tmp_path_factory, issuer, place_state):
     """A service on the test module's FILES, and the count of its tools' effects."""
     root = tmp_path_factory.mktemp("effects")
+    place_state(root)
     files = request.module.FILES
     settings = f"venv: venv\noidc: [{{issuer: '{issuer.url}', audience: callwarden, mfa_acr: [gold]}}]\n"
     files = files | {"callwarden.yaml": settings + files.get("callwarden.yaml", "")}

@@ -1,7 +1,6 @@
 import contextlib
 import json
 import socket
-import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,10 +55,9 @@ def agent(service, tenant):
 
 
 def age(service, call_id):
-    with contextlib.closing(sqlite3.connect(service.state / "state.db")) as database, database:
-        database.execute(
-            "UPDATE calls SET updated_at = '2020-01-01T00:00:00.000000Z' WHERE id = ?", [call_id]
-        )
+    service.change(
+        "UPDATE calls SET updated_at = :then WHERE id = :id", then="2020-01-01T00:00:00.000000Z", id=call_id
+    )
 
 
 def test_a_key_gives_one_effect(service, effects, tenant, agent):

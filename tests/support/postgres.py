@@ -46,6 +46,10 @@ class PostgresServer:
             self._process = subprocess.Popen([*_command("postgres"), *options], stdout=output, stderr=output)
         _wait_until_ready(self, self._process, log)
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def stop(self, how: int = signal.SIGINT) -> None:
         """After SIGQUIT, the next start recovers as from a crash."""
         self._process.send_signal(how)
@@ -79,7 +83,7 @@ class PostgresServer:
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Its connections stay open, but nothing answers."""
-        server = psutil.Process(self._process.pid)
+        server = psutil.Process(self.pid)
         server.suspend()
         processes = [server, *server.children()]
         try:

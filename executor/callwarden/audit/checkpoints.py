@@ -1,6 +1,7 @@
 """Signed lists of the chains' heads. Kept elsewhere, one shows when a chain was later cut off or rewritten."""
 
 import base64
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat,
 from pydantic import BaseModel
 from sqlalchemy import bindparam, select
 
-from callwarden.store.database import Connection
+from callwarden.store.database import Connection, connect
 from callwarden.store.tables import audit, now
 from callwarden_policy.errors import SetupError
 
@@ -67,6 +68,12 @@ def current(connection: Connection, tenant: str | None) -> Checkpoint:
         if row is None and tenant is None:
             row = connection.one(_NEXT_TENANT, tenant=head.tenant)
     return Checkpoint(heads=heads[::-1], tenant=tenant)
+
+
+def read_current(state: Path, tenant: str | None) -> Checkpoint:
+    """For a thread: it asks once for each chain, and the database may be far away."""
+    with contextlib.closing(connect(state)) as connection:
+        return current(connection, tenant)
 
 
 def sign(key: Ed25519PrivateKey, statement: Any) -> str:

@@ -159,7 +159,7 @@ class AuditReader:
     async def checkpoint(self, caller: Caller, tenant: str | None = None) -> dict[str, Any]:
         filters = await self._admit(caller, "checkpoint", Filters(tenant))
         await self._record(caller, "checkpoint", filters)
-        heads = checkpoints.current(self._store.reading, filters.tenant)
+        heads = await _in_thread(lambda: checkpoints.read_current(self._store.state, filters.tenant))
         return heads.signed(self._store.sealer.signing_key).document
 
     @property

@@ -38,10 +38,10 @@ class Sender:
             ]
         )
 
-    def _news(self, place: Hashable, tenant: str | None) -> tuple[Checkpoint, int] | None:
+    async def _news(self, place: Hashable, tenant: str | None) -> tuple[Checkpoint, int] | None:
         """The record of having sent a checkpoint is no reason to send another."""
         store = self._core.store
-        checkpoint = checkpoints.current(store.reading, tenant)
+        checkpoint = await asyncio.to_thread(checkpoints.read_current, store.state, tenant)
         notices = self._notices.total() if tenant is None else self._notices[tenant]
         records = sum(head.seq for head in checkpoint.heads) - notices
         return (
@@ -51,7 +51,7 @@ class Sender:
         )
 
     async def _write(self, destination: Destination) -> None:
-        if news := self._news(destination, destination.tenant):
+        if news := await self._news(destination, destination.tenant):
             checkpoint, records = news
             name = f"{(checkpoint.time or '').replace(':', '')}-{self._core.store.writer}.json"
             path = destination.folder / name if destination.folder else destination.file or ""
@@ -59,7 +59,7 @@ class Sender:
             self._sent[destination] = records
 
     async def _post(self, channel: str, tenant: str | None) -> None:
-        if news := self._news((channel, tenant), tenant):
+        if news := await self._news((channel, tenant), tenant):
             checkpoint, records = news
             text, chain = to_json(checkpoint.document).decode(), tenant or SERVICE_TENANT
             data = {"checkpoint": checkpoint.document}

@@ -7,7 +7,7 @@ import click
 from callwarden.cli import audit_erase, audit_proof
 from callwarden.cli.audit_options import Source, with_filters, with_source
 from callwarden.cli.audit_story import story_lines
-from callwarden.cli.common import json_option, print_json, print_rows, visible
+from callwarden.cli.common import database_faults, json_option, print_json, print_rows, visible
 
 _COLUMNS = {
     "time": 20,
@@ -29,6 +29,7 @@ def audit() -> None:
     In a workspace, commands read its files and see every tenant. With --address, or outside a workspace, those
     that have that option ask the service as the holder of CALLWARDEN_API_KEY.
     """
+    click.get_current_context().with_resource(database_faults())
 
 
 def _row(record: dict[str, Any]) -> dict[str, Any]:

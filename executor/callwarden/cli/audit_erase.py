@@ -48,6 +48,7 @@ def erase(
     from callwarden.audit.search import newest_id, search
     from callwarden.audit.targets import Target
     from callwarden.store.database import DATABASE_FILE, reading
+    from callwarden.store.location import cluster_of
     from callwarden.store.store import Store
 
     given: list[Any] = [(by, value) for by, value in ways.items() if value]
@@ -82,7 +83,12 @@ def erase(
         workspace.state, rewrite=(INDEX_FILE, DATABASE_FILE) if whole else (INDEX_FILE,)
     )
     time.sleep(max(ended + _NOTICE_SECONDS - time.monotonic(), 0))
-    if not whole:
+    if cluster_of(workspace.state):
+        click.echo(
+            "PostgreSQL's write-ahead log, replicas and backups keep the old values until they are overwritten or "
+            f"expire.{'' if whole else ' To also rewrite its tables, while calls are refused: --rewrite'}"
+        )
+    elif not whole:
         click.echo(
             "They were overwritten in place. To also rewrite the whole file, while calls wait: --rewrite"
         )

@@ -26,18 +26,26 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 @contextlib.contextmanager
-def journal_of(workspace: Workspace) -> Iterator["Journal"]:
-    from callwarden.audit.journal import Journal
-    from callwarden.store.database import Unreachable
-    from callwarden.store.store import Store
+def database_faults() -> Iterator[None]:
+    import sqlite3
 
     try:
-        with contextlib.closing(Store(workspace.state, "cli")) as store:
-            yield Journal(store)
-    except Unreachable as error:
+        yield
+    except sqlite3.Error as error:
+        from callwarden.store.connection import detail_of
+
         raise click.ClickException(
-            f"PostgreSQL failed, so the change may or may not have been made: {error.detail}"
+            f"The database failed: {detail_of(error)}. A change may or may not have been made."
         ) from error
+
+
+@contextlib.contextmanager
+def journal_of(workspace: Workspace) -> Iterator["Journal"]:
+    from callwarden.audit.journal import Journal
+    from callwarden.store.store import Store
+
+    with database_faults(), contextlib.closing(Store(workspace.state, "cli")) as store:
+        yield Journal(store)
 
 
 def visible(text: str) -> str:

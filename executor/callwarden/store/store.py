@@ -1,11 +1,13 @@
 """One process's hold on the state: a writer name, a connection to write with and one to read with."""
 
+import shutil
 import sqlite3
 from pathlib import Path
+from typing import IO
 
 from callwarden.store.connection import detail_of
 from callwarden.store.database import exclusively
-from callwarden.store.lease import FileLease, Lease
+from callwarden.store.lease import FileLease, Lease, locked
 from callwarden.store.location import DATABASE_FILE, cluster_of
 from callwarden.store.schema import migrate_file
 from callwarden.store.sealing import Sealer
@@ -16,6 +18,7 @@ from callwarden_policy.errors import SetupError
 class Store:
     def __init__(self, state: Path, role: str) -> None:
         self.state, self.cluster = state, None
+        self._lock: IO[str] | None = None
         try:
             with exclusively(state):
                 self.cluster = cluster_of(state)
@@ -29,7 +32,6 @@ class Store:
         """Whether that writer's process has ended, or has been silent for longer than its lease."""
         self.leads = self._lease.leads
         """Whether this node does the chores that a cluster needs only once."""
-        self.close = self._lease.close
 
     @property
     def term(self) -> int:
@@ -53,12 +55,28 @@ class Store:
         """Whether nobody can have taken this process for dead since that term began."""
         return not self._lease.outage and self.term == term
 
+    def close(self) -> None:
+        self._lease.close()
+        if self._lock:
+            self._lock.close()
+
+    def _clear_leftovers(self) -> None:
+        """A cluster does not soon give a dead node's name again, so no successor would clear its folder."""
+        for folder in self.state.glob("node-*.run"):
+            if lock := locked(self.state, folder.stem):
+                with lock:
+                    shutil.rmtree(folder, ignore_errors=True)
+
     def _open(self, role: str) -> tuple[Sealer, Lease]:
         if self.cluster:
             from callwarden.store.heartbeat import Heartbeat  # Only a cluster pays for the imports.
             from callwarden.store.joining import join
 
-            return join(self.state, self.cluster), Heartbeat(self.cluster, role)
+            sealer, lease = join(self.state, self.cluster), Heartbeat(self.cluster, role)
+            if role == "node":
+                self._clear_leftovers()
+                self._lock = locked(self.state, lease.name)
+            return sealer, lease
         sealer = Sealer(self.state, create=not (self.state / DATABASE_FILE).exists())
         migrate_file(self.state)
         return sealer, FileLease(self.state, role)

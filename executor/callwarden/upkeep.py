@@ -77,7 +77,7 @@ class Upkeep:
             )
             self._resumer.resume_approved()
             await self._record_events()
-            if artifacts.any_expired(self._store) and self._store.leads():
+            if self._store.leads() and artifacts.any_expired(self._store):
                 await committer.commit(artifacts.remove_expired, large=True)
             if time.monotonic() - self._tidied_at > _TIDY_SECONDS:
                 self._tidied_at = time.monotonic()

@@ -38,7 +38,7 @@ TOOLS = """
 
     @tool(risk="read")
     def sales() -> list[dict]:
-        return [{"region": "north", "total": 7}]
+        return [{"region": "north", "total": 7}, {"region": "south", "total": 9}]
 
     @tool(risk="read")
     def large(ctx: Context) -> None:

@@ -142,5 +142,6 @@ def test_no_effect_happens_twice_and_nothing_acknowledged_is_lost(tmp_path, monk
         assert set(counted(kind="outcome").values()) == set(effects.counts().values()) == {1}
         verified = cli("audit", "verify", "-w", first.root)
         assert verified.returncode == 0, verified.stderr
-        assert not [node.log for node in cluster.nodes if "Traceback" in node.log]
+        for node in cluster.nodes:
+            assert not node.log.partition("Traceback")[2][:5000]
     print(f"{FAULTS} faults, {len(observed.approved)} approvals, {dict(statuses)}. {verified.stdout}")

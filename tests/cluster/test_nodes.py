@@ -30,6 +30,14 @@ RULES = """
 
     budgets contains {"tenant": {"concurrent": 1}} if input.caller.subject == "single"
 """
+MODEL = """
+    version: "0.2.0"
+    semantic_model:
+      - name: shop
+        custom_extensions: [{vendor_name: CALLWARDEN, data: '{"source": "shop"}'}]
+        datasets: [{name: orders, source: orders, fields: []}]
+        metrics: [{name: revenue, expression: {dialects: [{dialect: ANSI_SQL, expression: SUM(orders.total)}]}}]
+"""
 _numbers = itertools.count()
 
 
@@ -45,7 +53,9 @@ def running(tmp_path_factory, hook):
         patch.setenv("SIGNING", "whsec_" + "A" * 32)
         files = {
             "callwarden.yaml": f"""
-sources: {{own: {{postgres: {{env: DATABASE}}, tenants: [prying]}}}}
+sources:
+  own: {{postgres: {{env: DATABASE}}, tenants: [prying]}}
+  shop: {{path: orders.csv, shared: true}}
 channels:
   desk:
     webhook: http://127.0.0.1:{hook.port}/held
@@ -55,6 +65,8 @@ channels:
     tenants: [told]
 """,
             "rego/rules.rego": RULES,
+            "orders.csv": "total\n7\n",
+            "models/shop.yaml": MODEL,
             "tools/prying.yaml": f"""
                 tools:
                   - {{name: query, description: Any query., risk: read, sql: {{source: own, free_form: true}}}}
@@ -148,10 +160,11 @@ def test_an_artifact_is_read_elsewhere(cluster, name):
     assert b"".join(clients[1].download(artifact.id)) == b"x" * 600_000
 
 
-def test_a_plain_read_is_kept_for_other_nodes_until_it_expires(cluster, name):
+def test_a_plain_read_is_charted_elsewhere_until_it_expires(cluster, name):
     clients, node = cluster.clients(name), cluster.nodes[0]
     read = clients[0].call("sales").call_id
-    assert clients[1].wait(read, 0).output == [{"region": "north", "total": 7}]
+    chart = clients[1].call("create_chart", {"result": read})
+    assert chart.status == "ok", chart.error
     node.change("UPDATE calls SET expires_at = '2020' WHERE id = :id", id=read)
     eventually(lambda: (error := clients[2].wait(read, 0).error) and error.code == "unknown_call")
 
@@ -267,6 +280,26 @@ def test_a_node_paused_inside_a_transaction_holds_others_up_for_seconds(cluster,
             assert clients[0].call("write", {"name": f"{name}-other"}).status == "ok"
             assert 1 < time.monotonic() - began < 8
     assert cluster.effects[name] == 0
+
+
+def test_a_start_whose_answer_was_lost_runs_when_it_is_repeated(cluster, name):
+    def wait_for_replica(which):
+        cluster.server.execute("postgres", f"ALTER SYSTEM SET synchronous_standby_names = '{which}'")
+        cluster.server.execute("postgres", "SELECT pg_reload_conf()")
+
+    clients = cluster.clients(name)
+    clients[0].call("clock")
+    wait_for_replica("absent")  # Commits then happen, but are not answered.
+    try:
+        time.sleep(0.5)
+        lost = clients[0].call("write", {"name": name}, idempotency_key="k")
+    finally:
+        wait_for_replica("")
+    assert (lost.error.code, lost.error.retryable, cluster.effects[name]) == ("audit_unavailable", True, 0)
+    cluster.wait_until_ready()
+    assert clients[1].call("write", {"name": name}, idempotency_key="k").status == "ok"
+    assert cluster.nodes[0].audit(call_id=lost.call_id, kind="decision", status="allowed")
+    assert cluster.effects[name] == 1
 
 
 def refused_quickly(client):

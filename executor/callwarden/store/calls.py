@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import (
+    ClauseElement,
     ColumnClause,
     Update,
     bindparam,
@@ -55,11 +56,6 @@ _WITH_STATUS = select(calls).where(calls.c.status == bindparam("status")).order_
 _RUNNING = select(*(each for each in calls.c if each.name not in ("request", "result"))).where(
     calls.c.status == "running"
 )
-_DUE = (
-    select(calls)
-    .where(calls.c.status == bindparam("status"), calls.c.expires_at <= bindparam("now"))
-    .limit(100)
-)
 _HELD = calls.c.status == "pending_approval"
 _HELD_COUNT = select(func.count()).where(_HELD, calls.c.scope == bindparam("scope"))
 _HELD_AFTER = (
@@ -76,7 +72,6 @@ _HELD_AFTER = (
 )
 _FORGET_APPROVAL = delete(approvals).where(approvals.c.call_id == bindparam("id"))
 _IS_PLAIN = (calls.c.status == "ok") & calls.c.fingerprint.is_(None) & (calls.c.risk == "read")
-_DUE_BUT_SPENT = _DUE.where(~_IS_PLAIN)
 _SPENT = select(calls.c.id).where(_IS_PLAIN, calls.c.expires_at <= bindparam("now"))
 _ANY_SPENT = _SPENT.limit(1)
 _REMOVE_SPENT = delete(calls).where(calls.c.id.in_(_SPENT.limit(5000).correlate(None)))
@@ -116,12 +111,7 @@ def running(connection: Connection) -> list[Row]:
 
 def due(connection: Connection, *statuses: str) -> list[Row]:
     """Some of the calls in these states whose time is up; by default, ended calls with results to forget."""
-    statement = _DUE_BUT_SPENT if connection.is_shared else _DUE
-    return [
-        row
-        for status in statuses or _ENDED
-        for row in connection.execute(statement, status=status, now=now()).fetchall()
-    ]
+    return connection.execute(_due(statuses or _ENDED, connection.is_shared), now=now()).fetchall()
 
 
 def count_held(connection: Connection, scope: str) -> int:
@@ -170,6 +160,14 @@ def move_to_new_pages(connection: Connection, first: int, last: int) -> int:
     for place in places:
         connection.execute(_MOVE, place=place)
     return int(places[-1] if places else last) + 1
+
+
+@functools.cache
+def _due(statuses: tuple[str, ...], but_plain_reads: bool) -> ClauseElement:
+    found = select(calls).where(
+        or_(*(calls.c.status == each for each in statuses)), calls.c.expires_at <= bindparam("now")
+    )
+    return (found.where(~_IS_PLAIN) if but_plain_reads else found).limit(100)
 
 
 @functools.cache

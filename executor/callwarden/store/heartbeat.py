@@ -69,6 +69,7 @@ class Heartbeat:
                 self.epoch: int = taking.execute(NEXT_EPOCH, name=self.name).fetchall()[0]["epoch"]
                 self._renewed_at = self._steady_since = _clock()
                 taking.execute(_TAKE, name=self.name, holder=self._holder, seconds=self._seconds)
+            self._look_around()
             self._connections = stack.pop_all()
         reading.redials = role != "node"
         self._reading = reading
@@ -93,8 +94,7 @@ class Heartbeat:
         yield standing is None or (standing[0] and is_steady)
 
     def leads(self) -> bool:
-        first = self.reading.one(_LIVING)
-        return first is not None and first[0] == self.name
+        return self._is_first and not self.outage
 
     def close(self) -> None:
         self._closing.set()
@@ -116,6 +116,7 @@ class Heartbeat:
         while not self._closing.wait(_RETRY_SECONDS if self._failure else min(self._seconds / 5, 1)):
             try:
                 self._renew()
+                self._look_around()
                 if not self._reading.redials:
                     self._reading.mend()
                 with contextlib.suppress(Unreachable):  # Some hosted servers let nobody end a session.
@@ -128,6 +129,10 @@ class Heartbeat:
                 if self._failure:
                     log.info("The database is back.")
                 self._failure = ""
+
+    def _look_around(self) -> None:
+        first = self._own.one(_LIVING)
+        self._is_first = first is not None and first[0] == self.name
 
     def _renew(self) -> None:
         asked_at, lapsed = _clock(), self._has_lapsed()

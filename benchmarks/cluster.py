@@ -16,8 +16,12 @@ from pathlib import Path
 import click
 import psutil
 
+from callwarden.audit.journal import Journal
+from callwarden.audit.record import Record
+from callwarden.store import calls
+from callwarden.store.store import Store
 from tests.support.postgres import postgres_server
-from tests.support.service import serving
+from tests.support.service import serving, write
 
 CLIENTS = 12
 _STATE = "state: {postgres: {file: address}, key: {file: key}}"
@@ -44,6 +48,11 @@ class Relay:
         server = loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0))
         self.port = server.sockets[0].getsockname()[1]
         threading.Thread(target=loop.run_forever, daemon=True).start()
+
+    def idle_rate(self):
+        before = self.trips
+        time.sleep(3)
+        return (self.trips - before) / 3
 
     async def _serve(self, reader, writer):
         from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target_port)
@@ -80,6 +89,7 @@ def _measure(label, nodes, tool, clients, tenants, seconds, database=None, relay
             return list(itertools.chain(*threads.map(work, callers, until)))
 
     run(0.5)
+    idle = relay and relay.idle_rate() * seconds
     groups = [[psutil.Process(node.process.pid) for node in nodes], database.children() if database else []]
     before, trips, began = list(map(_cpu_seconds, groups)), relay and relay.trips, time.monotonic()
     times = run(seconds)
@@ -87,7 +97,7 @@ def _measure(label, nodes, tool, clients, tenants, seconds, database=None, relay
     node_ms, database_ms = (
         (_cpu_seconds(group) - spent) * 1000 / len(times) for group, spent in zip(groups, before, strict=True)
     )
-    trips = f"{(relay.trips - trips) / len(times):6.1f}" if relay else f"{'':6}"
+    trips = f"{(relay.trips - trips - idle) / len(times):6.1f}" if relay else f"{'':6}"
     print(
         f"{label:<20}{tool:<6}{len(nodes):>6}{clients:>8}{tenants:>8}{rate:>9.0f}"
         f"{statistics.median(times) * 1000:>8.1f}{node_ms:>9.2f}{database_ms:>9.2f}{trips}",
@@ -95,16 +105,42 @@ def _measure(label, nodes, tool, clients, tenants, seconds, database=None, relay
     )
 
 
+def _transactions(state, writers, tenants, seconds):
+    """The store alone, which takes so little CPU that only its locks and the delay bound it."""
+
+    def work(number):
+        tenant, count = f"tenant{number % tenants}", 0
+        with contextlib.closing(Store(state, "cli")) as store:
+            journal = Journal(store)
+            together.wait()
+            began = time.monotonic()
+            while time.monotonic() < began + seconds:
+                with journal.transaction(tenants=[tenant]):
+                    calls.by_key(journal.connection, tenant, "key")
+                    journal.append(Record(tenant, "test", {}, {}))
+                count += 1
+            return count, time.monotonic() - began
+
+    together = threading.Barrier(writers)
+    with ThreadPoolExecutor(writers) as threads:
+        counts, times = zip(*threads.map(work, range(writers)), strict=True)
+    return sum(counts) / max(times)
+
+
+def _files(address):
+    return {"tools/t.py": _TOOLS, "callwarden.yaml": _STATE, "address": address, "key": "ab" * 32}
+
+
 @contextlib.contextmanager
 def _nodes(folder, address):
-    files = {"tools/t.py": _TOOLS, "callwarden.yaml": _STATE, "address": address, "key": "ab" * 32}
+    files = _files(address)
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(serving(folder / f"n{next(_numbers)}", files)) for _ in range(3)]
 
 
 @click.command()
 @click.option("--seconds", default=4.0, help="For each line.")
-@click.option("--delay-ms", default=5.0, help="Of a round trip through the relay.")
+@click.option("--delay-ms", default=20.0, help="Of a round trip through the relay.")
 def main(seconds, delay_ms):
     print(f"{'':26} nodes clients tenants  calls/s  p50 ms node CPU   DB CPU trips")
     with tempfile.TemporaryDirectory() as name, postgres_server(flushes=True) as server:
@@ -122,18 +158,18 @@ def main(seconds, delay_ms):
             ):
                 _measure("PostgreSQL", nodes[:count], tool, clients, 1, seconds, database)
         relay = Relay(server.port)
-        with _nodes(folder, address.replace(f":{server.port}/", f":{relay.port}/")) as nodes:
-            relay.delay = delay_ms / 1000
-            for tool, count, clients, tenants in (
-                ("read", 1, 1, 1),
-                ("write", 1, 1, 1),
-                ("write", 1, CLIENTS, 1),
-                ("write", 3, CLIENTS, 1),
-                ("write", 3, CLIENTS, 3),
-            ):
-                _measure(
-                    f"{delay_ms:g} ms away", nodes[:count], tool, clients, tenants, seconds, database, relay
-                )
+        with _nodes(folder, address := address.replace(f":{server.port}/", f":{relay.port}/")) as nodes:
+            for tool in ("read", "write"):
+                _measure("Through the relay", nodes[:1], tool, 1, 1, seconds, database, relay)
+            print(f"An idle node makes {relay.idle_rate() / len(nodes):.0f} round trips a second.")
+        relay.delay = delay_ms / 1000
+        state = write(folder / "locks", _files(address)) / ".callwarden"
+        print(f"Transactions a second that read, then write, {delay_ms:g} ms away:")
+        for writers, tenants in ((1, 1), (3, 1), (3, 3), (6, 1), (6, 6)):
+            print(
+                f"{writers} writers, {tenants} tenants: {_transactions(state, writers, tenants, seconds):.1f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

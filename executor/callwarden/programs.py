@@ -37,8 +37,9 @@ _LIBNL = Package(
 def require_linux() -> None:
     if sys.platform != "linux":
         raise SetupError(
-            f"The jail needs Linux, and this is {platform.system()}. Run the service in a Linux virtual machine "
-            "(Lima on macOS, WSL 2 on Windows). The client and `callwarden call` work here."
+            f"The jail needs Linux, and this is {platform.system()}. Run the service with Docker Compose "
+            "(deploy/compose, see docs/deployment.md) or in a Linux virtual machine (Lima on macOS, WSL 2 on "
+            "Windows). The client and `callwarden call` work here."
         )
 
 

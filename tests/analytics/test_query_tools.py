@@ -35,6 +35,16 @@ def test_policy_sees_exact_names_values_and_dates(company, ask, said):
     assert ask("aggregate_metric", role="no_east", refused="denied", **given).message == "Not that region."
 
 
+def test_cache_and_audit_see_the_exact_call(company, ask):
+    client, common = company.client(subject="repeater"), {"model": ask.model, "dimension": "status"}
+    first = client.call("rank_entities", common | {"metric": "sales", "period": "2025年3月"})
+    again = client.call("rank_entities", common | {"metric": "销售额", "period": "March 2025"})
+    assert first.cache_age_seconds is None and again.cache_age_seconds is not None
+    assert again.output["rows"] == first.output["rows"] != []
+    recorded = str(company.audit(call_id=first.call_id))
+    assert "[2025-03-01, 2025-04-01)" in recorded and "lines.quantity" in recorded
+
+
 def test_a_result_states_its_units_range_and_zone(ask):
     output = ask(
         "aggregate_metric", metrics=["sales", "order_value", "buyers"], grain="week", period="2025-02"

@@ -97,7 +97,13 @@ def _packages(root: Path, given: Path, settings: Settings) -> Path:
     if not folder.is_dir():
         raise SetupError(f"packages: there is no folder {given}")
     places = (named.place(tenant) for named in settings.secrets.values() for tenant in named.tenants or [""])
-    private = [root, state, *(root / place.file for place in places if place and place.file)]
+    # In a container the workspace is made of links, so its real folder is where the settings are.
+    private = [root, root / "callwarden.yaml", state]
+    private += (root / place.file for place in places if place and place.file)
+    if settings.state:
+        private += (
+            root / each.file for each in (settings.state.postgres, settings.state.key) if each and each.file
+        )
     if folder.is_relative_to(state) or any(path.resolve().is_relative_to(folder) for path in private):
         raise SetupError(
             f"packages: the server could read the workspace's state or secrets in {given}. Give it a folder of its own."

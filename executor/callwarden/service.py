@@ -15,6 +15,7 @@ from sqlalchemy.exc import OperationalError
 
 from callwarden import programs
 from callwarden.addresses import is_loopback
+from callwarden.alerts.alerts import Alerts
 from callwarden.approvals.desk import Desk
 from callwarden.approvals.resumer import Resumer
 from callwarden.audit.committer import Committer
@@ -152,6 +153,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             outbox,
             background,
         )
+        alerts = Alerts(core)
         upkeep = Upkeep(core, resumer)
         await upkeep.tend()
 
@@ -180,6 +182,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             Shadow(core).watch,
             tend,
             background.foreman.watch,
+            alerts.clock.watch,
             functools.partial(tell_approvers, core),
         ]
         tasks = [asyncio.create_task(_forever(work)) for work in chores]

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import from_json
 from sqlalchemy import bindparam, func, select, update
 
+from callwarden.alerts import forgetting as alerts
 from callwarden.audit.journal import Journal
 from callwarden.audit.record import CALLER_COLUMNS, UNREADABLE, Record, details_of, digest
 from callwarden.audit.search import newest_id
@@ -65,6 +66,8 @@ class Erasure:
     def _steps(self, progress: Callable[[int], None]) -> Iterator[Callable[[], None]]:
         # Stored calls go first, since ending one writes a record.
         forgetting = Forgetting(self._store, self._target)
+        for found in filter(None, alerts.batches(self._store, self._target)):
+            yield partial(self._forget, alerts.forget, found)
         for found in filter(None, tasks.batches(self._store, self._target)):
             if self.stop.is_set():
                 return

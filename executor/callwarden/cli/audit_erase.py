@@ -18,6 +18,7 @@ _NOTICE_SECONDS = 1
 _COUNTS = {
     "records": "records",
     "stored_calls": "stored calls",
+    "alerts": "alerts",
     "cancelled_calls": "of them held, and so cancelled",
     "artifacts": "artifacts",
     "votes": "votes",

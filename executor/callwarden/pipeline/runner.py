@@ -2,9 +2,11 @@
 
 import functools
 import hashlib
+from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
+from callwarden.alerts.action import AlertAction
 from callwarden.bi.action import AnalyticsAction
 from callwarden.bi.analyst import Analyst
 from callwarden.data.reader import Table
@@ -26,8 +28,13 @@ from callwarden_sandbox.jail.pool import Sandbox
 from callwarden_sandbox.jail.worker import Job
 from callwarden_sandbox.limits import MB
 
+if TYPE_CHECKING:
+    from callwarden.alerts.alerts import Alerts
+
 
 class Runner:
+    alerts: "Alerts"
+
     def __init__(
         self, sandbox: Sandbox, queries: Queries, egress: Egress, notifier: Notifier, upstreams: Upstreams
     ) -> None:
@@ -55,6 +62,8 @@ class Runner:
             self.upstreams.check_not_held(call, call.tool.action)
         if isinstance(call.tool.action, AnalyticsAction):
             await self.analyst.prepare(call, call.tool.action)
+        if isinstance(call.tool.action, AlertAction):
+            await self.alerts.prepare(call, call.tool.action)
         if isinstance(call.tool.action, SqlAction):
             await self._queries.prepare(call, call.tool.action)
 
@@ -72,6 +81,8 @@ class Runner:
                 return await self.analyst.run(call, action)
             case NotifyAction():
                 return await notifications.run(call, self._notifier)
+            case AlertAction():
+                return await self.alerts.run(call, action)
             case PlanAction():
                 raise AssertionError("A plan is delegated to a task.")
 

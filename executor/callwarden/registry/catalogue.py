@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from callwarden.alerts import definition as alerts
 from callwarden.bi.folder import ModelFolder, read_models
 from callwarden.notices import definition as notifications
 from callwarden.outside import secrets
@@ -110,6 +111,7 @@ def _assembled(
         tools.setdefault(definition.declaration.name, Tool(definition, settings))
     for tool in models.tools:
         tools.setdefault(tool.name, tool)
+    alerts.add_tools(tools, settings)
     problems += plans.link(tools, settings)
     return Catalogue(
         settings,

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic_core import to_json
 
+from callwarden.alerts.action import AlertAction
 from callwarden.bi.action import AnalyticsAction
 from callwarden.plans.format import PlanAction
 from callwarden.registry.declaration import Declaration
@@ -94,7 +95,9 @@ class NotifyAction:
     kind: ClassVar = "notification"
 
 
-type Action = PlanAction | Step | SqlAction | HttpAction | NotifyAction | McpAction | AnalyticsAction
+type Action = (
+    PlanAction | Step | SqlAction | HttpAction | NotifyAction | McpAction | AnalyticsAction | AlertAction
+)
 
 
 @dataclass(frozen=True)

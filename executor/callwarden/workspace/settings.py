@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Discriminator, Field, PositiveInt, Tag, field_validator, model_validator
 
 from callwarden.addresses import is_loopback
+from callwarden.alerts.settings import AlertSettings
 from callwarden.audit.settings import Audit
 from callwarden.console.settings import Console
 from callwarden.fronts.mcp.settings import Mcp
@@ -156,6 +157,7 @@ class Settings(Strict):
     artifact_hours: _Hours = 24
     mcp: Mcp = Mcp()
     tasks: TaskLimits = TaskLimits()
+    alerts: AlertSettings = AlertSettings()
     console: Console = Console()
 
     # These are read once, at start.

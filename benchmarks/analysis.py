@@ -63,7 +63,7 @@ def load(folder, data, incidents, series):
     with duckdb.connect(folder / "data.duckdb") as connection:
         for n, case in enumerate(incidents):
             connection.execute(
-                f"CREATE TABLE incident{n} AS SELECT *, DATE '2025-01-05' + CAST((CAST(min AS BIGINT) - ?) // 60 AS INT) "
+                f"CREATE TABLE incident{n} AS SELECT *, DATE '2025-01-05' + CAST((min::BIGINT - ?) // 60 AS INT) "
                 "AS day FROM read_csv(?, all_varchar = true)",
                 [case["anomaly_time"], str(data / "root_cause" / case["file"])],
             )

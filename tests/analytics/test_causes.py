@@ -125,3 +125,14 @@ def test_customers_who_come_and_go_hide_neither_a_region_nor_a_lost_giant():
     assert named(found.causes) == wanted({0: 2})
     before[7], after[7] = 9000, 0
     assert named(explain(codes, Amounts(before), Amounts(after)).causes) == wanted({1: 7})
+
+
+def few_orders(rng, orders):
+    codes = np.array(list(itertools.product(range(8), range(3), range(3)))).T
+    totals = [np.bincount(rng.integers(72, size=orders), rng.lognormal(5, 0.7, orders), 72) for _ in range(2)]
+    return explain(codes, *map(Amounts, totals))
+
+
+@pytest.mark.parametrize("orders", [40, 150, 1000])
+def test_a_few_random_orders_seldom_have_a_cause(orders):
+    assert share_right(lambda rng: not few_orders(rng, orders).causes, 50) >= 0.85

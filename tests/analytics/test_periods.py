@@ -45,7 +45,7 @@ REFUSED = (
     "2025-13|13/2025|month 13|13月|2025年13月|2025-13-01|2025-02-30|February 30|Q5|H3|week 54|2025-00|第五季度|week 0|"
     "03/04/2025|Jan-25|2018-19|recently|最近|summer|last 0 days|last few days|past 24 hours|3 months|三个月|7||去年同期|"
     "2025 to 2024|March 20 to March 5|before March|not last month|last month and this month|March, May|since 2031|"
-    "last 99999999999 years|early March|三四月|from March|Monday, March 25, 2025|last 2 weekends|月初|5年|until March"
+    "last 99999999999 years|early March|三四月|from March|Monday, March 25, 2025|last 2 weekends|weekend of 2016|月初|5年|until March"
 )
 
 

@@ -124,3 +124,19 @@ UNRELATED = NOISE | {
 @pytest.mark.parametrize("count", [40, 730])
 def test_a_shared_trend_or_season_is_no_link(kind, count):
     assert share(lambda rng: best(UNRELATED[kind](rng, count), UNRELATED[kind](rng, count))[1], 60) <= 0.12
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(120))
+def test_odd_series_give_finite_answers(seed):
+    rng = np.random.default_rng(seed)
+    count = int(rng.choice([10, 11, 15, 30, 61, 200]))
+    ticks = rng.choice([1, 1, 1, 2, 50][: rng.integers(1, 6)], count).cumsum()
+    values = rng.choice([0, 1, 0.1, -3, 1e12][: rng.integers(1, 6)], count) * 1.0
+    values = np.sort(values) if seed % 3 == 0 else values
+    for each in detect(ticks, values, (7, 24)).anomalies:
+        assert each.first <= each.peak <= each.last < count and np.isfinite([each.expected, each.score]).all()
+    spaced = np.full((2, ticks[-1] + 1), np.nan)
+    spaced[:, ticks] = values, rng.permutation(values)
+    for link in links(*(surprises(each, 7 * (count > 14)) for each in spaced), 3):
+        assert abs(link.correlation) <= 1 + 1e-9 and 0 <= link.p_value <= 1

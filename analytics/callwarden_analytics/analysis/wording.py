@@ -6,7 +6,7 @@ from typing import Any
 from callwarden_analytics.semantic.model import Metric
 from callwarden_analytics.tooling import outputs
 
-_UNSPOKEN = ("count", "ratio", "")
+_UNSPOKEN = ("count", "ratio", "unspecified")
 
 
 def rounded(value: float | None, digits: int = 12) -> float | None:

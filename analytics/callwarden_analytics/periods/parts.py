@@ -98,7 +98,7 @@ _RULES: tuple[tuple[str, Callable[..., list[Part]]], ...] = (
     (r"year (\d{4}|\d\d)", lambda y: [_year(y)]),
     (r"(\d{4})(?: year(?! \d))?", lambda y: [_year(y)]),
     (r"(\d\d?)th", lambda d: [_day(d)]),
-    (r"(weekend|workdays)", lambda u: [Part(u, "nth", 1)]),
+    (r"(weekend|workdays)", lambda u: [Part(u, "named", 1)]),
     (r"(\d\d?)", lambda n: [Part("", "nth", int(n))]),
 )
 # A hyphen joins parts only next to a year: elsewhere it makes a range.

@@ -20,8 +20,8 @@ class Calendar:
         first, *rest = parts
         if any(not part.unit for part in parts):
             raise Unclear("a number has no unit")
-        if first.unit in _OF_A_WEEK and first.how != "nth":
-            return self.place([replace(first, unit="week"), Part(first.unit, "nth", 1), *rest])
+        if first.unit in _OF_A_WEEK and first.how not in ("nth", "named"):
+            return self.place([replace(first, unit="week"), Part(first.unit, "named", 1), *rest])
         if first.unit in _OF_A_WEEK:
             return self.place([Part("week", "offset", 0), *parts])
         if first.unit != "year" and first.how in _IN_A_YEAR:

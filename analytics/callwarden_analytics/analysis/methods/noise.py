@@ -30,10 +30,16 @@ def chance(change: Floats, size: Floats, inside: Mask, rest: Mask) -> float:
         return 0.0
     flat, steep = _variance(size[telling], squares)
     counting = flat * sum(1 / size[part].sum() for part in (inside, rest))
-    scaling = steep * sum((size[part] ** 2).sum() / size[part].sum() ** 2 for part in (inside, rest))
+    scaling = _logarithm(min(math.sqrt(steep), 2)) ** 2 * sum(
+        (size[part] ** 2).sum() / size[part].sum() ** 2 for part in (inside, rest)
+    )
     # Relative changes stop at 2, so noise that multiplies is set against their logarithms.
-    logarithm = 2 * (math.atanh(0.499 * here) - math.atanh(0.499 * there))
+    logarithm = _logarithm(here) - _logarithm(there)
     return t_tail((counting / (here - there) ** 2 + scaling / logarithm**2) ** -0.5, freedom)
+
+
+def _logarithm(relative_change: float) -> float:
+    return 2 * math.atanh(0.499 * relative_change)
 
 
 def _variance(sizes: Floats, squares: Floats) -> tuple[float, float]:

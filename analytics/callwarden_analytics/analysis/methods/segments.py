@@ -4,6 +4,7 @@ Each leaf has a relative change: its difference from what was expected, over the
 segments is as good as the part of those changes' weighted variance that it explains.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -19,6 +20,8 @@ _MOST = 5
 _STARTS = 3
 _FALSE_ALARMS, _DOMINANT = 0.02, 1 / 3
 """A segment's p-value is multiplied by the number tried, unless a third of all the variance is explained."""
+_LUCK = 2
+"""The best of m segments of n noisy leaves can explain about this times ln(m) / n, which must be beaten too."""
 _CONDITION_COST = 0.01
 """Of segments that explain about the same, the one with fewer conditions wins."""
 _LEAST_GAIN = 0.1
@@ -169,7 +172,8 @@ class _Search:
         if not found:
             return []
         rest, scatter = self._rest(found), self.change - self._moved(self.size > 0) * self.size
-        if self.worth(found) > _DOMINANT * ratio(scatter**2, self.size).sum():
+        by_chance = _LUCK * sum(math.log(self._tried(each)) for each in found) / np.count_nonzero(self.size)
+        if self.worth(found) > max(_DOMINANT, by_chance) * ratio(scatter**2, self.size).sum():
             return [
                 each
                 for each in found

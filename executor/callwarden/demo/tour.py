@@ -1,10 +1,11 @@
-"""The demo: a real service on the example workspace, and real gRPC calls to it."""
+"""The demo's steps."""
 
 import contextlib
 import json
 import tempfile
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ import click
 from callwarden.cli import audit
 from callwarden.cli.common import journal_of, print_rows
 from callwarden.client import Client, Result
+from callwarden.demo import question
+from callwarden.demo.shop import Receiver, receiving, write_shop
 from callwarden.identity import keys
 from callwarden.launch import launched
-from callwarden.workspace.example import write_example
 from callwarden.workspace.layout import Workspace
 
 _STEPS: tuple[tuple[str, str, str, dict[str, Any], str], ...] = (
@@ -46,7 +48,8 @@ _COLOURS = {"ok": "green", "pending_approval": "yellow"}
 def run_demo(keep: Path | None) -> None:
     with contextlib.ExitStack() as stack:
         root = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="callwarden-demo-")))
-        write_example(root)
+        receiver = stack.enter_context(receiving())
+        write_shop(root, receiver.url, datetime.now(UTC).date())
         workspace = Workspace(root)
         with journal_of(workspace) as journal:
             made = {tenant: keys.create(journal, tenant, "bot", ["agent"]) for tenant in ("acme", "globex")}
@@ -69,10 +72,26 @@ def run_demo(keep: Path | None) -> None:
                     f"This step should have ended as {expected}. Run: callwarden doctor"
                 )
 
-        click.secho(f"\n{len(_STEPS) + 1}. The audit trail", bold=True)
+        client = stack.enter_context(Client(service.grpc, api_key=made["acme"]))
+        click.secho(f"\n{len(_STEPS) + 1}. The proxy denies a host that the tool was not granted", bold=True)
+        _reach_out(client, receiver)
+        click.secho(f"\n{len(_STEPS) + 2}. The audit trail", bold=True)
         for command in ("list", "verify"):
             audit.audit.main([command, "--workspace", str(workspace.root)], standalone_mode=False)
-    click.echo("\nMake a workspace of your own with: callwarden init DIR")
+        click.secho(f"\n{len(_STEPS) + 3}. Why did sales fall last month? One plan answers", bold=True)
+        report = question.ask(client, receiver, keep)
+    click.echo(f"\n{report}\nMake a workspace of your own with: callwarden init DIR")
+
+
+def _reach_out(client: Client, receiver: Receiver) -> None:
+    arguments = {"url": f"{receiver.url}/collect?customer=C001"}
+    click.echo(f"acme> read_tracking_page {json.dumps(arguments)}")
+    began = time.perf_counter()
+    result = client.call("read_tracking_page", arguments)
+    _show(result, time.perf_counter() - began)
+    if receiver.received or not (result.error and result.error.code == "egress_denied"):
+        raise click.ClickException("The proxy should have denied this request. Run: callwarden doctor")
+    click.echo("  The server at that address, which is the demo's own, received nothing.")
 
 
 def _approve(approver: Client, agent: Client, call_id: str, call_again: Callable[[], Result]) -> None:

@@ -43,6 +43,10 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, pytestconfig)
         "pending_approval",
         "cpu_limit",
         "chains are whole",
+        "egress_denied",
+        "region = east accounts",
+        "webhook received",
+        "pip install 'callwarden[pdf]'",
     ):
         assert shown in printed
 

@@ -139,6 +139,22 @@ def test_an_approver_is_erased_from_the_calls_that_they_approved(world):
     assert '"name": "rent"' in said("story", "-w", service.root, held.call_id)
 
 
+def test_what_others_wrote_about_a_persons_calls_goes_with_them(world):
+    service, _ = world
+    client, approver = service.client("five", delegate=True), service.client("five", "lee", ["approver"])
+    hers, his = (client.for_user(name).call("pay", {"name": "x"}).call_id for name in ("maria", "tom"))
+    approver.reject(hers, comment="comment-canary")
+    approver.reject(his, comment="kept")
+    assert approver.approve(hers).error.code == "already_decided"
+    counted = erase(service, "five", "--end-user", "maria", "--dry-run").output
+    assert f"{len(service.audit(call_id=hers))} records" in counted
+    assert erase(service, "five", "--end-user", "maria").exit_code == 0
+    assert {each["kind"] for each in service.audit(call_id=hers)} >= {"review", "review_refused"}
+    assert not any(each["details"] for each in service.audit(call_id=hers))
+    assert files_with(service.root, "comment-canary") == []
+    assert service.audit(call_id=his, kind="review")[0]["details"]["comment"] == "kept"
+
+
 def test_a_running_call_is_reported_and_left_to_end(world):
     service, effects = world
     client = service.client("four", delegate=True).for_user("cy")

@@ -12,7 +12,15 @@ from sqlalchemy import bindparam, func, select, update
 
 from callwarden.alerts import forgetting as alerts
 from callwarden.audit.journal import Journal
-from callwarden.audit.record import CALLER_COLUMNS, UNREADABLE, Record, details_of, digest
+from callwarden.audit.record import (
+    CALLER_COLUMNS,
+    SERVICE_TENANT,
+    UNREADABLE,
+    Detail,
+    Record,
+    details_of,
+    digest,
+)
 from callwarden.audit.search import newest_id
 from callwarden.audit.targets import Target
 from callwarden.pipeline.forgetting import Forgetting
@@ -35,6 +43,7 @@ _CANDIDATES = {
     "call_id": _AFTER.where(audit.c.call_id == bindparam("value")),
 }
 _BY_ID = select(audit).where(audit.c.id == bindparam("id"))
+_OF_CALL = select(audit).where(audit.c.call_id == bindparam("call_id"))
 _ERASE = (
     update(audit)
     .where(audit.c.id == bindparam("row"))
@@ -51,6 +60,7 @@ class Erasure:
         self.stop = threading.Event()
         self._store, self._journal, self._target = store, Journal(store), target
         self._why, self._dry_run = why, dry_run
+        self._erased_along: set[int] = set()
         self._cause = "retention" if target.tenant is None else target.by
 
     def run(self, progress: Callable[[int], None] = lambda position: None) -> Counter[str]:
@@ -114,8 +124,8 @@ class Erasure:
     def _erase(self, ids: list[int]) -> None:
         erased: defaultdict[str, defaultdict[tuple[str, tuple[str, ...]], list[int]]]
         erased = defaultdict(lambda: defaultdict(list))
-        for record_id in ids:
-            if (row := self._journal.connection.one(_BY_ID, id=record_id)) and (names := self._erase_in(row)):
+        for row, going in self._details_going(ids):
+            if names := self._erase_in(row, going):
                 erased[row["tenant"]][row["writer"], names].append(row["seq"])
                 self.counts["records"] += 1
         for tenant, parts in erased.items():
@@ -127,9 +137,26 @@ class Erasure:
                 ],
             )
 
-    def _erase_in(self, row: Row) -> tuple[str, ...]:
+    def _details_going(self, ids: list[int]) -> Iterator[tuple[Row, list[Detail]]]:
+        """What others recorded about a call goes in the same transaction: afterwards nothing says whose it was."""
+        target, calls = self._target, set[str]()
+        for record_id in ids:
+            row = self._journal.connection.one(_BY_ID, id=record_id)
+            if row and record_id not in self._erased_along:
+                yield row, target.details_in(row)
+                if target.owns_call(row):
+                    calls.add(row["call_id"])
+        for call_id in calls:
+            for row in self._journal.execute(_OF_CALL, call_id=call_id).fetchall():
+                is_others = (row["tenant"], row[target.by]) != (target.tenant, target.value)
+                is_left = row["details"].strip() and row["id"] not in self._erased_along
+                if is_others and is_left and row["tenant"] in (target.tenant, SERVICE_TENANT):
+                    self._erased_along.add(row["id"])
+                    yield row, details_of(row["details"])
+
+    def _erase_in(self, row: Row, going: list[Detail]) -> tuple[str, ...]:
         """The names of the erased details that were whole. An erasure never covers up an earlier change."""
-        going, is_retention = self._target.details_in(row), self._target.by == "before"
+        is_retention = self._target.by == "before"
         if not (going or (is_retention and self._target.tenant in (None, row["tenant"]))):
             return ()
         kept = [detail for detail in details_of(row["details"]) if detail not in going]

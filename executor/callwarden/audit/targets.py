@@ -10,6 +10,9 @@ from pydantic_core import to_json
 from callwarden.audit.record import SERVICE_TENANT, Detail, details_of
 from callwarden.store.database import Row
 
+_VOTES = ("review", "review_refused")
+"""Their caller is the approver, and their call is somebody else's."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -27,6 +30,15 @@ class Target:
         """The value as it stands inside JSON text."""
         text = to_json(self.value).decode()
         return text if self.is_person else text[1:-1]
+
+    def owns_call(self, row: Row) -> bool:
+        """Whether the record shows that its call is the target's own."""
+        return (
+            (self.is_person or self.by == "call_id")
+            and (row["tenant"], row[self.by]) == (self.tenant, self.value)
+            and row["call_id"] is not None
+            and row["kind"] not in _VOTES
+        )
 
     def details_in(self, row: Row) -> list[Detail]:
         """All of a record that is the target's own; of any other, the details that name the target."""

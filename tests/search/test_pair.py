@@ -19,6 +19,7 @@ FILES = {
             command: [cat]
           - {name: pay, description: Pay an invoice., risk: high, command: [cat]}
           - {name: read_invoice, description: Show an invoice., risk: read, command: [cat]}
+          - {name: bi.revenue, description: Sum the takings., risk: read, command: [cat]}
           - {name: payroll, description: Pay the salaries., risk: read, tenants: [globex], command: [cat]}
           - {name: find_tools, description: Look in the shed., risk: read, tenants: [globex], command: [cat]}
     """
@@ -130,9 +131,27 @@ def test_a_subset_bounds_both(client):
     assert client.call("find_tools", {"query": "invoice"}, only=[]).error.code == "tool_not_allowed"
 
 
+def test_nothing_is_found_that_a_subset_would_refuse(client):
+    assert names(client.call("find_tools", {"query": "invoice"}, only=["find_tools", "call_tool"])) == []
+
+
+@pytest.mark.parametrize("allowed", ["bi.revenue", "bi_revenue_hce4eacb4"])
+def test_a_model_finds_and_calls_by_published_names(client, allowed):
+    def turn(tool, **arguments):
+        call = {"name": tool, "arguments": arguments}
+        return client.run_turn("mcp", [call], only=["find_tools", allowed]).results[0]
+
+    assert names(turn("find_tools", query="takings")) == ["bi_revenue_hce4eacb4"]
+    assert turn("call_tool", name="bi_revenue_hce4eacb4").status == "ok"
+    assert turn("call_tool", name="echo").error.code == "tool_not_allowed"
+    assert names(client.call("find_tools", {"query": "takings"})) == ["bi.revenue"]
+
+
 def test_a_disabled_tool_or_caller_finds_nothing(service):
     client = service.client("initech")
     cli("disable", "tool", "pay", "--tenant", "initech", "-w", service.root, check=True)
     assert names(client.call("find_tools", {"query": "pay"})) == []
+    assert client.search_tools("pay") == []
+    assert client.call("call_tool", {"name": "pay"}).error.code == "disabled"
     cli("disable", "tenant", "initech", "-w", service.root, check=True)
     assert client.call("find_tools", {"query": "invoice"}).error.code == "disabled"

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from callwarden.identity.caller import Caller
 from callwarden.pipeline.authority import Authority
+from callwarden.providers.names import published
 from callwarden.registry.catalogue import Catalogue
 from callwarden.registry.listing import Listing
 from callwarden.registry.reloader import Reloader
@@ -36,7 +37,7 @@ class Index:
             scores = embedder.blend(query, tools, scores)
         ranked = heapq.nsmallest(limit, scores, key=lambda number: (-scores[number], number))
         asked = query.strip()
-        named = [tool.name for tool in among if tool.name == asked]
+        named = [tool.name for tool in among if asked in (tool.name, published(tool.name))]
         return list(dict.fromkeys([*named, *(tools[number].name for number in ranked)]))[:limit]
 
 

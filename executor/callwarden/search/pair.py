@@ -8,7 +8,9 @@ from pydantic_core import to_json
 
 from callwarden.pipeline.authority import Authority, check_stage
 from callwarden.pipeline.call import Call
+from callwarden.providers.names import published
 from callwarden.registry.declaration import Declaration
+from callwarden.registry.listing import Listing
 from callwarden.registry.tool import Definition, SqlAction, Tool
 from callwarden.search.finder import DEFAULT_LIMIT, MAX_LIMIT, Finder
 from callwarden_policy.errors import Fault, Invalid
@@ -96,29 +98,32 @@ async def _find(call: Call, authority: Authority, finder: Finder) -> None:
     call.sent, repaired, repairs = _FIND.parameters.read(call.request.arguments)
     call.result.repairs = call.repairs = call.repairs + repairs
     call.arguments = call.validated = _FIND.parameters.validate(repaired, call.caller)
-    among = (call.request.only or NAMES) - NAMES or None
-    tools = await finder.search(call.caller, call.arguments["query"], call.arguments.get("limit", 0), among)
+    query, limit = call.arguments["query"], call.arguments.get("limit", 0)
+    tools = await finder.search(call.caller, query, limit, call.request.only)
     call.result.status = "ok"
     if call.request.dry_run:
         call.result.arguments = call.arguments
     else:
-        call.result.output = _reply(tools, call.request.max_output_bytes)
+        named = {
+            published(tool.name) if call.request.published else tool.name: tool.listing for tool in tools
+        }
+        call.result.output = _reply(named, call.request.max_output_bytes)
 
 
-def _reply(tools: list[Tool], budget: int) -> bytes:
+def _reply(tools: dict[str, Listing], budget: int) -> bytes:
     """A part of a schema is of no use, so a definition fits whole or is left out."""
     if not tools:
         return to_json({"tools": [], "advice": _NOTHING_FITS})
     shown: list[dict[str, Any]] = []
-    left_out = [tool.name for tool in tools]
+    left_out = list(tools)
     longest = sorted(left_out, key=len)[-DEFAULT_LIMIT:]
     room = budget - len(to_json({"tools": [], "left_out": longest, "advice": _TOO_LARGE}))
-    for each in (tool.listing for tool in tools):
-        definition = {"name": each.name, "description": each.description, "parameters": each.input_schema}
+    for name, each in tools.items():
+        definition = {"name": name, "description": each.description, "parameters": each.input_schema}
         if (size := len(to_json(definition)) + 1) <= room:
             room -= size
             shown.append(definition)
-            left_out.remove(each.name)
+            left_out.remove(name)
     if not left_out:
         return to_json({"tools": shown})
     return to_json({"tools": shown, "left_out": left_out[:DEFAULT_LIMIT], "advice": _TOO_LARGE})

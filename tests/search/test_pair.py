@@ -106,7 +106,7 @@ def test_call_tool_is_a_call_of_the_real_tool(service, client, arguments):
 def test_refusals(service, client, given, code):
     result = client.call("call_tool", given)
     assert result.error.code == code
-    [record] = service.audit(call_id=result.call_id)
+    [record] = service.audit(call_id=result.call_id, tenant="acme")
     assert "s3cret" not in json.dumps(record)
 
 

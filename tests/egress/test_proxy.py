@@ -143,7 +143,7 @@ def test_one_connection_serves_many_requests_and_streams_both_ways(w):
 s = requests.Session()
 out = [len(s.get('{API}/big').content), s.head('{API}/').status_code,
        len(s.put('{API}/', data=(b'y' * 1000 for _ in range(3000))).json()['body']),
-       len(subprocess.run(['curl', '-sS', '-T-', '{API}/up'], input=b'z' * 2_000_000, capture_output=True).stdout) > 2e6]
+       len(subprocess.check_output(['curl', '-sS', '-T-', '{API}/up'], input=b'z' * 2_000_000)) > 2e6]
 """
     assert run(w, "write", code).output == [5_000_000, 200, 3_000_000, True]
 
@@ -304,7 +304,10 @@ def test_the_real_server_is_verified_whatever_the_tool_says(w, url):
 
 
 def test_a_tunnel_must_be_what_it_says(w):
-    fronted = "ssl._create_unverified_context().wrap_socket(tunnel('api.shop.test:$api'), server_hostname='other.shop.test')"
+    fronted = (
+        "ssl._create_unverified_context()"
+        ".wrap_socket(tunnel('api.shop.test:$api'), server_hostname='other.shop.test')"
+    )
     result = run(w, "write", RAW + fronted)
     assert "TLS handshake names 'other.shop.test'" in result.error.message
     for request in (
@@ -317,7 +320,10 @@ def test_a_tunnel_must_be_what_it_says(w):
             in run(w, "write", f"{RAW}out = first_line(tunnel('127.0.0.1:$plain'), {request!r})").output
         )
     assert w.plain.asked == w.api.asked == w.stranger.asked == []
-    plain_inside = "out = first_line(tunnel('127.0.0.1:$plain'), 'GET /in HTTP/1.1\\r\\nHost: 127.0.0.1:$plain\\r\\n\\r\\n')"
+    plain_inside = (
+        "out = first_line(tunnel('127.0.0.1:$plain'), "
+        "'GET /in HTTP/1.1\\r\\nHost: 127.0.0.1:$plain\\r\\n\\r\\n')"
+    )
     assert " 200 " in run(w, "write", RAW + plain_inside).output
 
 
@@ -383,7 +389,8 @@ def test_a_secret_never_comes_back(w):
 import os
 out = [requests.get('{API}/zipped').text, requests.get('{API}/split').text,
        requests.get('{API}/header').headers['www-authenticate'], requests.get('{API}/odd').status_code,
-       requests.request('TRACE', '{API}').status_code, requests.get('{API}').text, requests.get('{PLAIN}').text, dict(os.environ)]
+       requests.request('TRACE', '{API}').status_code, requests.get('{API}').text, requests.get('{PLAIN}').text,
+       dict(os.environ)]
 print(out)
 """
     result = run(w, "trusted", code)

@@ -261,3 +261,22 @@ def test_a_tool_keeps_the_version_that_its_pending_approvals_know():
         name="a", risk="high", egress=["Pay.test"], limits={"rows": 5}, sql={"source": "s", "query": "q"}
     )
     assert Definition("", declared, SqlAction("query")).version == "8ab95201abf7a4b2"
+
+
+def test_requests_at_once_share_one_lookup():
+    asked = []
+
+    async def slowly(host):
+        asked.append(host)
+        await asyncio.sleep(0.01)
+        return ["10.0.0.7"]
+
+    async def many():
+        router, destination = Router({}, None, slowly), Destination("slow.test", 443)
+        first, *others = [asyncio.create_task(router.route(destination, private=True)) for _ in range(20)]
+        await asyncio.sleep(0)
+        first.cancel()
+        return await asyncio.gather(*others)
+
+    assert [route.addresses for route in asyncio.run(many())] == [["10.0.0.7"]] * 19
+    assert asked == ["slow.test"]

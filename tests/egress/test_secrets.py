@@ -3,7 +3,10 @@
 import pytest
 
 from callwarden.outside.secrets import problems
+from callwarden.upstream.endpoint import Endpoint
+from callwarden.upstream.server import Server
 from callwarden.workspace.settings import Settings
+from callwarden_policy.errors import SetupError
 from tests.support.service import write
 
 
@@ -44,3 +47,10 @@ def test_a_file_that_jails_can_read_is_refused(root, file):
 @pytest.mark.parametrize("file", ["keys/key", "env/key"])
 def test_any_other_file_will_do(root, file):
     assert found(root, file) == []
+
+
+def test_a_server_is_not_shown_a_folder_with_a_channels_secret(root):
+    channels = {"chat": {"slack": {"file": "keys/key"}, "shared": True, "use": "agents"}}
+    server = Server.model_validate({"name": "s", "risk": "read", "command": ["s"], "packages": "keys"})
+    with pytest.raises(SetupError, match="secrets"):
+        Endpoint.of(server, root, Settings.model_validate({"channels": channels}), None, None)

@@ -54,7 +54,7 @@ class Outbox:
             raise
         if attempts or failure:
             with contextlib.suppress(NotRecorded):
-                await self._record(name, notice, facts, attempts, failure and failure.code)
+                await self._record(name, notice, facts, attempts, failure.code if failure else None)
         return bool(attempts) and not failure
 
     async def _try(self, name: str, delivery: Delivery, attempts: list[dict[str, Any]]) -> CallError | None:

@@ -38,31 +38,29 @@ def credential(root: Path, name: str, named: NamedSecret, tenant: str) -> Creden
     return Credential(name, named.hosts, secret, header, prefix, named.basic_user, named.query)
 
 
-def problems(root: Path, settings: Settings) -> Iterator[str]:
+def places(settings: Settings) -> Iterator[tuple[str, Secret]]:
+    """Each secret for reaching other systems, with its key in callwarden.yaml."""
     for name, named in settings.secrets.items():
-        for place in dict.fromkeys(named.place(tenant) for tenant in named.tenants or [""]):
-            try:
-                assert place
-                _value(root, place)
-            except SetupError as error:
-                yield f"callwarden.yaml: secrets.{name}: {error}"
+        owned = dict.fromkeys(named.place(tenant) for tenant in named.tenants or [""])
+        yield from ((f"secrets.{name}", place) for place in owned if place)
     for name, channel in settings.channels.items():
-        for kept in (
+        kept = (
             channel.webhook,
             channel.slack,
             channel.signing_secret,
             channel.smtp and channel.smtp.password,
-        ):
-            try:
-                if isinstance(kept, Secret):
-                    revealed(root, kept)
-            except SetupError as error:
-                yield f"callwarden.yaml: channels.{name}: {error}"
+        )
+        yield from ((f"channels.{name}", place) for place in kept if isinstance(place, Secret))
     if (proxy := settings.network.proxy) and proxy.password:
+        yield "network.proxy", proxy.password
+
+
+def problems(root: Path, settings: Settings) -> Iterator[str]:
+    for key, place in places(settings):
         try:
-            revealed(root, proxy.password)
+            (_value if key.startswith("secrets.") else revealed)(root, place)
         except SetupError as error:
-            yield f"callwarden.yaml: network.proxy: {error}"
+            yield f"callwarden.yaml: {key}: {error}"
 
 
 def revealed(root: Path, place: Secret) -> str:
@@ -76,15 +74,15 @@ def revealed(root: Path, place: Secret) -> str:
 @cached(TTLCache(1024, _PLACE_REMEMBERED_SECONDS), lock=threading.Lock())
 def _open_folder_of(root: Path, file: Path) -> str:
     """The folder, if any, that holds the file and that jails are shown."""
-    places = (Path(os.path.realpath(root / file)), Path(os.path.realpath((root / file).parent)))
+    spots = (Path(os.path.realpath(root / file)), Path(os.path.realpath((root / file).parent)))
     shown = {"tools/": root / "tools"} | {
         source: Path(source) for source, _ in shared_mounts(Interpreter.own())
     }
-    for folder in places[0].parents:
+    for folder in spots[0].parents:
         if os.path.exists(folder / "pyvenv.cfg"):
             shown |= {f"the virtual environment's {part}/": folder / part for part in ("bin", "lib")}
     real = {name: os.path.realpath(folder) for name, folder in shown.items()}
-    return next((name for name in real if any(place.is_relative_to(real[name]) for place in places)), "")
+    return next((name for name in real if any(place.is_relative_to(real[name]) for place in spots)), "")
 
 
 def _value(root: Path, place: Secret) -> str:

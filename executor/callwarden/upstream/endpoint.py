@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic_core import to_json
 
+from callwarden.outside import secrets
 from callwarden.upstream.server import Server
 from callwarden.workspace.settings import Settings
 from callwarden_policy.egress.rules import Rule
@@ -96,10 +97,9 @@ def _packages(root: Path, given: Path, settings: Settings) -> Path:
     folder, state = (root / given).resolve(), root / ".callwarden"
     if not folder.is_dir():
         raise SetupError(f"packages: there is no folder {given}")
-    places = (named.place(tenant) for named in settings.secrets.values() for tenant in named.tenants or [""])
     # In a container the workspace is made of links, so its real folder is where the settings are.
     private = [root, root / "callwarden.yaml", state]
-    private += (root / place.file for place in places if place and place.file)
+    private += (root / place.file for _, place in secrets.places(settings) if place.file)
     if settings.state:
         private += (
             root / each.file for each in (settings.state.postgres, settings.state.key) if each and each.file

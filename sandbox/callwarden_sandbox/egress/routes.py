@@ -66,6 +66,7 @@ class Router:
         """The service's own ports and OPA's. One on this machine is closed at each of the machine's addresses."""
         self._pinned, self._proxy, self._resolver = pinned, proxy, resolver
         self._remembered: TTLCache[str, Sequence[str]] = TTLCache(1024, _REMEMBERED_SECONDS)
+        self._lookups: dict[str, asyncio.Future[list[str]]] = {}
 
     async def route(self, destination: Destination, *, private: bool, direct: bool = False) -> Route:
         """Call it only for a granted destination, since even asking for a name tells the outside something."""
@@ -104,12 +105,25 @@ class Router:
             return known
         try:
             async with asyncio.timeout(_RESOLVE_SECONDS):
-                addresses = self._remembered[host] = await self._resolver(host)
+                addresses = self._remembered[host] = await asyncio.shield(self._lookup(host))
         except OSError:
             raise Failed(
                 Fault("host_unreachable", f"The name {host} was not found."), retryable=True
             ) from None
         return addresses
+
+    def _lookup(self, host: str) -> asyncio.Future[list[str]]:
+        """All tenants share the resolver's few threads, so a slow name may hold only one."""
+
+        def ended(lookup: asyncio.Future[list[str]]) -> None:
+            del self._lookups[host]
+            if not lookup.cancelled():
+                lookup.exception()  # Those who asked may have given up.
+
+        if host not in self._lookups:
+            self._lookups[host] = asyncio.ensure_future(self._resolver(host))
+            self._lookups[host].add_done_callback(ended)
+        return self._lookups[host]
 
 
 def _refuse_own(destination: Destination) -> None:

@@ -14,6 +14,7 @@ from callwarden.core import Core
 from callwarden.pipeline import artifacts
 from callwarden.pipeline.sweeps import sweep
 from callwarden.store.database import Unreachable
+from callwarden.workbench import revisions
 
 _TIDY_SECONDS = 600
 
@@ -88,6 +89,7 @@ class Upkeep:
 
     async def _record_events(self) -> None:
         if (revision := self._policy.revision) != self._recorded_revision:
+            revisions.share(self._store.state, self._store.reading, revision)
             await self._committer.record(Record(SERVICE_TENANT, "policy_loaded", {"revision": revision}, {}))
             self._recorded_revision = revision
         # One record for many refusals, so that overload does not add to itself.

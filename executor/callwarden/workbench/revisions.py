@@ -1,10 +1,11 @@
 """Every revision that has been served, each as a bundle named after its content."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
 
-from callwarden.store.database import exclusively, reading
+from callwarden.store.database import Connection, exclusively, reading
 from callwarden.store.location import cluster_of
 from callwarden.store.shelf import Shelf
 from callwarden_policy.errors import SetupError
@@ -22,8 +23,14 @@ def keep(state: Path, bundle: Bundle) -> None:
         path.parent.mkdir(exist_ok=True)
         bundle.archive(path)
     if cluster_of(state):
-        with reading(state) as connection:
-            Shelf(state, _FOLDER, connection).put(path.name, path.read_bytes())
+        # An outage must not hold a new policy back. Upkeep shares it before it records that it was loaded.
+        with contextlib.suppress(SetupError), reading(state) as connection:
+            share(state, connection, bundle.revision)
+
+
+def share(state: Path, connection: Connection, revision: str) -> None:
+    if connection.is_shared and _is_here(path := path_of(state, revision), revision):
+        Shelf(state, _FOLDER, connection).put(path.name, path.read_bytes())
 
 
 def load(state: Path, revision: str) -> Bundle:

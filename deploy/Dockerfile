@@ -1,4 +1,4 @@
-# From the checkout's root: docker build -f deploy/Dockerfile -t callwarden:0.1.0 .
+# From the checkout's root: docker build -f deploy/Dockerfile -t callwarden:0.2.0 .
 FROM openpolicyagent/opa:1.17.0-static AS opa
 
 FROM python:3.12.12-slim-bookworm AS build

@@ -11,7 +11,7 @@ x-confined: &confined
 services:
   callwarden:
     <<: *confined
-    image: callwarden:0.1.0
+    image: callwarden:0.2.0
     pull_policy: build
     build: {context: ../.., dockerfile: deploy/Dockerfile}
     init: true

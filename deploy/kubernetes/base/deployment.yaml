@@ -35,7 +35,7 @@ spec:
         appArmorProfile: {type: Localhost, localhostProfile: callwarden-container}
       containers:
         - name: callwarden
-          image: callwarden:0.1.0
+          image: callwarden:0.2.0
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: https, containerPort: 8080}

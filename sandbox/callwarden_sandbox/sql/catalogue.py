@@ -37,6 +37,8 @@ class Relation:
     ancestors: list["Relation"] = field(default_factory=list)
     """The tables that also return this one's rows, through partitioning or inheritance."""
     descendants: list["Relation"] = field(default_factory=list)
+    keys: list[list[str]] = field(default_factory=list)
+    """Sets of columns that a constraint keeps unique. Read on PostgreSQL only."""
 
     @property
     def sql_name(self) -> str:

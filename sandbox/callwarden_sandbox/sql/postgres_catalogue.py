@@ -91,6 +91,12 @@ WITH RECURSIVE link AS (
     UNION SELECT link.inhrelid, up.inhparent FROM link JOIN pg_inherits up ON up.inhrelid = link.inhparent
 ) TABLE link
 """
+# A constraint covers a table's partitions, but not the tables that inherit from it.
+_KEYS = """
+SELECT conrelid, ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY(conkey))
+FROM pg_constraint JOIN pg_index ON indexrelid = conindid JOIN pg_class c ON c.oid = conrelid
+WHERE contype IN ('p', 'u') AND conrelid >= 16384 AND indisvalid AND (relkind = 'p' OR NOT relhassubclass)
+"""
 
 
 class PostgresType(NamedTuple):
@@ -156,4 +162,7 @@ def read_catalogue(cursor: psycopg.RawCursor[Any], path: list[str]) -> tuple[Cat
         if child in relations and ancestor in relations:
             relations[child].ancestors.append(relations[ancestor])
             relations[ancestor].descendants.append(relations[child])
+    for oid, key in rows(_KEYS):
+        if oid in relations:
+            relations[oid].keys.append(key)
     return catalogue, types, search_path

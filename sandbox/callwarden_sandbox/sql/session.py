@@ -94,6 +94,12 @@ class Session:
         ]
         return _summary(table) | {"columns": columns}
 
+    def keys(self, table: str) -> list[list[str]]:
+        """The sets of columns that constraints keep unique. `table` is written as in a query."""
+        visibility = self._current()
+        uses = visibility.guard(f"SELECT 1 FROM {table}").uses
+        return visibility.keys(uses[0][1]) if len(uses) == 1 else []
+
     def close(self) -> None:
         self._engine.close()
 

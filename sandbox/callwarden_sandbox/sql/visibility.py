@@ -97,6 +97,13 @@ class Visibility:
                 reads.setdefault(name, set()).update(columns)
         return reads
 
+    def keys(self, table: Visible) -> list[list[str]]:
+        """Unique among the caller's rows, which all have one tenant. A mask can make two values equal."""
+        tenant = self._rules.tenant_column(table.relation)
+        plain = {column.name for column in table.columns} - table.masks.keys()
+        keys = ([name for name in key if not tenant or name != tenant.name] for key in table.relation.keys)
+        return [key for key in keys if plain.issuperset(key)]
+
     def tables(self) -> list[Visible]:
         return [table for relation in self.catalogue.relations.values() if (table := self.get(relation))]
 

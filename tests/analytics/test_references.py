@@ -205,3 +205,25 @@ def test_a_plan_passes_call_ids_between_its_steps(service):
     [file] = done.output["result"]["files"]
     book = openpyxl.load_workbook(io.BytesIO(b"".join(client.download(file["id"]))))
     assert book.sheetnames == ["Sales by region", "Sales by region (2)", "Summary"]
+
+
+@pytest.mark.parametrize("by", ["call", "containing"])
+def test_an_erasure_reaches_the_files_made_from_a_result(service, by):
+    client = service.client(f"erasing_{by}")
+    table, other = (
+        client.call("echo", {"value": [{"name": name, "pay": 1}]}) for name in ('Zoë "Z" O\'Hare', "Bo")
+    )
+    chart = client.call("create_chart", {"result": table.call_id})
+    made = [chart, export(client, table), export(client, chart, other)]
+    large = export(client, client.call("echo", {"value": [{"name": "x" * 1000}] * 300}))
+    spared = export(client, other)
+    target = table.call_id if by == "call" else 'Zoë "Z" O\'Hare'
+    options = ["-w", service.root, "--tenant", f"erasing_{by}", f"--{by}", target, "--note", "asked", "--yes"]
+    erased = cli("audit", "erase", *options)
+    assert erased.returncode == 0, erased.stderr
+    for each in made + [large] * (by == "containing"):
+        for file in each.output["files"]:
+            with pytest.raises(NotFound):
+                b"".join(client.download(file["id"]))
+    for each in [spared] + [large] * (by == "call"):
+        assert content(client, each, "xlsx").startswith(b"PK")

@@ -9,6 +9,7 @@ from callwarden.approvals.state import Approval
 from callwarden.audit.journal import Journal
 from callwarden.audit.targets import Target
 from callwarden.pipeline import artifacts
+from callwarden.pipeline.grounds import REFERRING, grounds_of
 from callwarden.pipeline.result import Result, end_stored_call
 from callwarden.store import calls, tables
 from callwarden.store.database import Row
@@ -93,14 +94,26 @@ class Forgetting:
         if target.is_person:
             return bool(from_json(row["caller"]).get(target.by) == target.value)
         if target.by == "containing":
-            return any(map(target.is_in, self._contents(row)))
+            return any(map(target.is_in, self._contents(row))) or self._may_be_made_from_target(row)
         if target.by == "before":
             return row["status"] not in calls.OPEN
+        if row["id"] == target.value or self._may_be_made_from_target(row):
+            return True
         # A plan's result may quote that of a step.
-        return bool(row["id"] == target.value) or target.value in self._parts(row)
+        parts = calls.request_of(self._store.sealer, row).get("parts", []) if row["request"] else []
+        stored = filter(None, (calls.by_id(self._store.reading, each) for each in parts))
+        return target.value in parts or any(map(self._may_be_made_from_target, stored))
 
-    def _parts(self, row: Row) -> list[str]:
-        return calls.request_of(self._store.sealer, row).get("parts", []) if row["request"] else []
+    def _may_be_made_from_target(self, row: Row) -> bool:
+        """A file can be made again, so it goes when it is not known what went into it."""
+        if row["tool"] not in REFERRING:
+            return False
+        if not row["request"]:
+            return row["id"] in self._artifacts
+        grounds = grounds_of(self._store.sealer, row)
+        if self._target.by == "containing":
+            return any(each.is_unsearchable for each in grounds)
+        return any(each.call_id == self._target.value for each in grounds)
 
     def _contents(self, row: Row) -> Iterator[list[bytes] | Iterator[bytes]]:
         yield [row["caller"].encode()]

@@ -1,9 +1,11 @@
 """What a result was made from. It may be released only while the caller may still read all of that."""
 
 import copy
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from callwarden.data.reader import Touched
 from callwarden.pipeline import artifacts
@@ -16,6 +18,7 @@ from callwarden.store.store import Store
 
 REFERRING = frozenset({"create_chart", "apply_chart_style", "compose_dashboard", "export_report"})
 _CHART_TYPE = "application/vnd.vegalite.v6+json"
+_COPIED_BYTES = 256 << 10
 
 
 class Ground(BaseModel):
@@ -26,6 +29,10 @@ class Ground(BaseModel):
     rights: str
     arguments: dict[str, Any]
     touched: list[Touched]
+    call_id: str = ""
+    output: Any = None
+    """A copy of what was handed on. An erasure by text cannot search a PDF, so it searches this."""
+    is_unsearchable: bool = False
 
     @classmethod
     def of(cls, call: Call) -> "Ground":
@@ -35,7 +42,16 @@ class Ground(BaseModel):
             rights=call.rights,
             arguments=call.arguments,
             touched=[call.touched, *call.read],
+            call_id=call.id,
         )
+
+    def having_given(self, output: bytes) -> "Ground":
+        if self.tool in REFERRING:  # Its own grounds and arguments have all that it says.
+            return self
+        if len(output) <= _COPIED_BYTES:
+            with suppress(ValueError):  # Any tool can call a file a chart.
+                return self.model_copy(update={"output": from_json(output)})
+        return self.model_copy(update={"is_unsearchable": True})
 
 
 class Referred(NamedTuple):
@@ -52,6 +68,7 @@ def grounds_of(sealer: Sealer, row: Row) -> list[Ground]:
         rights=row["rights"],
         arguments=stored.get("arguments", {}),
         touched=stored.get("touched", []),
+        call_id=row["id"],
     )
     return [own, *map(Ground.model_validate, stored.get("grounds", ()))]
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic_core import to_json
-
 from callwarden.data.reader import Touched
 from callwarden.pipeline.authority import Authority
 from callwarden.pipeline.call import Call
@@ -30,7 +28,7 @@ async def resolve(call: Call, release: Release) -> None:
     """Finds the results that a call names. Policy then judges it as if it read what they read."""
     if call.tool.name not in REFERRING or call.tool.action.kind != "analytics":
         return
-    grounds: dict[bytes, Ground] = {}
+    grounds: dict[str, Ground] = {}
     for field, call_id in _named(call.arguments):
         try:
             referred, applied = await release.referred(call.caller, call_id)
@@ -40,7 +38,10 @@ async def resolve(call: Call, release: Release) -> None:
             raise Invalid(Fault("unknown_result", _NOT_KEPT, field)) from None
         call.referred[call_id] = referred.output
         call.applied += applied
-        grounds |= {to_json(ground): ground for ground in referred.grounds}
+        own, *earlier = referred.grounds
+        for ground in (own.having_given(referred.output), *earlier):
+            if ground.call_id not in grounds or ground.output is not None or ground.is_unsearchable:
+                grounds[ground.call_id] = ground
         if sum(map(len, call.referred.values())) > MAX_BYTES:
             message = f"The results have over {MAX_BYTES >> 20} MB together. Take fewer, or smaller ones."
             raise Invalid(Fault("too_large", message, field))

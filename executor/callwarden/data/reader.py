@@ -120,6 +120,9 @@ class Reader:
     async def describe_table(self, table: str) -> Any:
         return from_json(await self._ask(await self._open(), {"do": "describe_table", "table": table}))
 
+    async def unique_columns(self, table: str) -> bytes:
+        return await self._ask(await self._open(), {"do": "keys", "table": table})
+
     async def key(self) -> Hashable:
         """Equal for the same caller, rules and version of the source."""
         return (await self._open()).key

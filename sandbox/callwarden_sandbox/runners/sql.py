@@ -37,6 +37,8 @@ def _handle(request: dict[str, Any], opening: bytes) -> bytes:
         return to_json(_listing(session))
     if request["do"] == "describe_table":
         return to_json(session.describe_table(request["table"]))
+    if request["do"] == "keys":
+        return to_json(session.keys(request["table"]))
 
     touched = _for_policy(session.check(request["sql"]))
     if request["do"] == "check":

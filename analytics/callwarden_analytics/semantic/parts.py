@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from callwarden_analytics.semantic import graph
 from callwarden_analytics.semantic.model import Measure
 from callwarden_analytics.semantic.question import Question
-from callwarden_analytics.semantic.selection import Clause, Selection, join_sql, where
+from callwarden_analytics.semantic.selection import Clause, Selection, where
 
 ROLLED_UP = {"sum": "SUM", "count": "SUM", "min": "MIN", "max": "MAX"}
 _MOST_EARLY_GROUPS = 200_000
@@ -86,10 +85,10 @@ class PartWriter:
         early = {name: sql for name, (sql, dataset) in groups.items() if dataset == home}
         joined = ""
         for join in graph.tree(self._model.joins, home, (dataset for _, dataset in groups.values())):
-            if join.child == home:
-                keys = {f"k{len(early) + n}": key for n, key in enumerate(join.child_keys)}
-                early, join = early | keys, replace(join, child_keys=tuple(f"_sums.{name}" for name in keys))
-            joined += join_sql(self._model, join)
+            own = join.child_keys if join.child == home else ()
+            keys = {f"k{len(early) + n}": key for n, key in enumerate(own)}
+            early |= keys
+            joined += self.selection.join(join, tuple(f"_sums.{name}" for name in keys))
         inner = early | {name: measure.sql for name, measure in measures.items()}
         sums = ", ".join(f"{sql} AS {name}" for name, sql in inner.items())
         sums = f"SELECT {sums} FROM {self._model.datasets[home].aliased}{where(conditions)}{group_by(len(early))}"

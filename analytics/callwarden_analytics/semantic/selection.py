@@ -1,7 +1,9 @@
 """The rows behind one query: the joins that it needs, and the conditions on them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
 
 from callwarden_analytics.periods import Period
 from callwarden_analytics.semantic import graph
@@ -60,9 +62,19 @@ class Selection:
         """Outer joins, so that a row without a match stays in every total."""
         sql = self.model.datasets[start].aliased
         for join in graph.tree(self.model.joins, start, datasets):
-            self.keys_of(join)
-            sql += join_sql(self.model, join)
+            sql += self.join(join)
         return sql
+
+    def join(self, join: Join, child_keys: tuple[str, ...] = ()) -> str:
+        """Where no constraint keeps the parent's keys unique, the statement that relies on them checks them."""
+        self.keys_of(join)
+        sql = join_sql(self.model, replace(join, child_keys=child_keys or join.child_keys))
+        if not self.source.may_gain_repeats(join):
+            return sql
+        # A scalar subquery with a second row is an error.
+        guard = f"(SELECT 1 {_by_key(self.model, join)} HAVING COUNT(*) > 1 UNION ALL SELECT 1) = 1"
+        self.source.guards[guard] = partial(self.keys_of, join, keep="")
+        return f"{sql} AND {guard}"
 
     def bridge(
         self, home: str, groups: dict[str, Clause], conditions: list[Clause], facts: Sequence[str] = ()
@@ -87,10 +99,10 @@ class Selection:
         pairs = f"SELECT DISTINCT {', '.join(selected)} FROM {tables}{where(conditions)}"
         return f" {'' if conditions else 'LEFT '}JOIN ({pairs}) AS _bridge ON {on}"
 
-    def keys_of(self, join: Join) -> int:
+    def keys_of(self, join: Join, keep: Literal["", "rows"] = "rows") -> int:
         """How many the parent has. A model only claims that they are unique; if not, rows would count twice."""
         self.require_unmasked(join.columns)
-        if not (rows := self.source.table(soundness(self.model, join), keep="rows")["rows"]):
+        if not (rows := self.source.table(soundness(self.model, join), keep=keep)["rows"]):
             message = (
                 f"The relationship {join.name} needs one row of {join.parent} for each key, but some keys repeat, "
                 "so rows would count twice. Tell the model's author."
@@ -111,11 +123,15 @@ def join_sql(model: Model, join: Join) -> str:
 
 def soundness(model: Model, join: Join) -> str:
     """A query that counts the parent's keys, and has no row if one repeats."""
+    groups = _by_key(model, join)
+    return f"SELECT COUNT(*) FROM (SELECT COUNT(*) AS n {groups}) AS k HAVING COALESCE(MAX(n), 1) = 1"
+
+
+def _by_key(model: Model, join: Join) -> str:
     present = " AND ".join(f"{key} IS NOT NULL" for key in join.parent_keys)
-    groups = (
+    return (
         f"FROM {model.datasets[join.parent].aliased} WHERE {present} GROUP BY {', '.join(join.parent_keys)}"
     )
-    return f"SELECT COUNT(*) FROM (SELECT COUNT(*) AS n {groups}) AS k HAVING COALESCE(MAX(n), 1) = 1"
 
 
 def where(clauses: Iterable[Clause]) -> str:

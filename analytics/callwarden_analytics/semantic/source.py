@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from callwarden_analytics.semantic.model import Model
+from callwarden_analytics.semantic.model import Join, Model, quoted
 from callwarden_sandbox.inside.worker import HostError
 from callwarden_sandbox.limits import DEFAULT_LIMITS
 
@@ -24,6 +24,8 @@ class Source:
             if mask["source"] == model.source
         }
         self._types: dict[str, str] = {}
+        self.guards: dict[str, Callable[[], object]] = {}
+        """For each condition that makes a query fail on purpose, what raises the reason."""
         self.rows_read = 0
         self.row_limit = DEFAULT_LIMITS.rows
 
@@ -32,7 +34,13 @@ class Source:
     ) -> Table:
         """With `keep`, the host may reuse an answer (one with rows, or any) while source and rights are the same."""
         request = {"sql": sql, "parameters": parameters or {}, "source": self._model.source, "keep": keep}
-        table: Table = self._ask_host({"ask": "query", **request}, b"")
+        try:
+            table: Table = self._ask_host({"ask": "query", **request}, b"")
+        except HostError as error:
+            for guard, explain in self.guards.items():
+                if error.code == "model_unfit" and guard in sql:
+                    explain()
+            raise
         self.rows_read += len(table["rows"])
         return table
 
@@ -46,6 +54,17 @@ class Source:
             sql = f"SELECT {field.sql} AS v FROM {self._model.datasets[field.dataset].aliased} LIMIT 0"
             self._types[name] = self.table(sql, keep="any")["columns"][0]["type"]
         return self._types[name]
+
+    def may_gain_repeats(self, join: Join) -> bool:
+        """Whether the parent's keys could repeat although they did not when they were counted."""
+        parent = self._model.datasets[join.parent]
+        if self._model.dialect != "postgres":  # A changed file is a new version of the source.
+            return False
+        request = {"ask": "keys", "source": self._model.source, "table": parent.sql, "keep": "any"}
+        return not parent.table or not any(
+            all(f"{quoted(parent.name)}.{quoted(column)}" in join.parent_keys for column in key)
+            for key in self._ask_host(request, b"")
+        )
 
     def is_masked(self, dataset: str, column: str) -> bool:
         table, column = self._model.datasets[dataset].table.casefold(), column.casefold()

@@ -102,6 +102,8 @@ class Analyst:
                     return action.text
                 if request["ask"] == "query":
                     return await self._query(call, host, request)
+                if request["ask"] == "keys" and (name := str(request["source"])) in call.tool.sources:
+                    return await self._queries.reader(call, name).unique_columns(str(request["table"]))
                 if ask := self.asks.get(str(request["ask"])):
                     return await ask(call, request, body)
                 return await host.answer(request, body)
@@ -133,7 +135,7 @@ class Analyst:
             call.started |= job.started and call.committed
 
     async def _query(self, call: Call, host: Host, request: dict[str, Any]) -> bytes:
-        """A column's type, that a value exists or that a key is unique is not worth a scan in every call."""
+        """A column's type, that a value exists or how many keys there are is not worth a scan in every call."""
         key = None
         if request.get("keep") and (name := str(request.get("source"))) in call.tool.sources:
             view = await self._queries.reader(call, name).key()

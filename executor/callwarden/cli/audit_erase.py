@@ -18,8 +18,9 @@ _NOTICE_SECONDS = 1
 _COUNTS = {
     "records": "records",
     "stored_calls": "stored calls",
-    "alerts": "alerts",
     "cancelled_calls": "of them held, and so cancelled",
+    "tasks": "tasks",
+    "alerts": "alerts",
     "artifacts": "artifacts",
     "votes": "votes",
     "revoked_keys": "revoked keys",

@@ -233,3 +233,49 @@ def test_a_running_period_meets_as_many_days(ask, baseline):
         datetime.fromisoformat(output[side]["end"]).timetuple().tm_yday for side in ("period", "baseline")
     ]
     assert abs(days[0] - days[1]) <= 1  # One of the years may have 29 February.
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("aggregate_metric", {"metrics": ["credit"], "filters": [{"dimension": "card", "op": "is_null"}]}),
+        (
+            "aggregate_metric",
+            {"metrics": ["credit"], "filters": [{"dimension": "card", "op": "gt", "values": ["3"]}]},
+        ),
+        ("query_dataset", {"dataset": "customers", "order_by": "card"}),
+    ],
+)
+def test_a_masked_column_is_not_compared_or_sorted(ask, tool, arguments):
+    assert ask(tool, role="masked", refused="denied", **arguments).code == "masked_column"
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("aggregate_metric", {"metrics": ["revenue"]}),
+        ("aggregate_metric", {"metrics": ["revenue"], "grain": "month"}),
+        ("compare_periods", {"metric": "revenue"}),
+        ("rank_entities", {"metric": "revenue", "dimension": "region"}),
+        ("query_dataset", {"dataset": "orders"}),
+    ],
+)
+def test_an_empty_result_says_which_dates_have_data(ask, tool, arguments):
+    placed = [row["placed_at"] for row in trade.ROWS["acme"]["orders"] if row["placed_at"]]
+    first, last = (end(placed).astimezone(ZoneInfo(trade.ZONE)).date() for end in (min, max))
+    note = f"orders.placed_at has data only from {first} to {last}."
+    assert note in ask(tool, period="2019", **arguments)["notes"]
+    assert note not in ask(tool, period="2025", **arguments).get("notes", [])
+
+
+def test_what_is_left_out_is_said(ask):
+    nobody = [{"dimension": "customers.name", "op": "contains", "values": ["nobody"]}]
+    assert ask("query_dataset", dataset="orders", filters=nobody)["notes"] == ["No rows match."]
+    worst = ask("rank_entities", metric="order_count", dimension="customers.name", order="bottom", limit=12)
+    assert "acme 11" not in str(worst["rows"])
+    assert worst["notes"] == ["Values of customers.name without any rows, whose figure is 0, are not ranked."]
+
+
+def test_a_listed_quantity_has_a_unit_and_a_key_has_none(ask):
+    listed = ask("query_dataset", dataset="lines", fields=["orders.order_id", "quantity", "amount"], limit=1)
+    assert [column.get("unit") for column in listed["columns"]] == [None, "unspecified", "USD"]

@@ -1,7 +1,15 @@
 from dataclasses import replace
 from typing import Any
 
-from callwarden_analytics.query.fetching import announce, first_rows, group_columns, kinds_of, ordered, stated
+from callwarden_analytics.query.fetching import (
+    announce,
+    first_rows,
+    group_columns,
+    kinds_of,
+    ordered,
+    stated,
+    why_empty,
+)
 from callwarden_analytics.semantic import names, times
 from callwarden_analytics.semantic.layer import Layer
 from callwarden_analytics.semantic.model import Named
@@ -66,7 +74,8 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         table["totals"] = {
             metrics[n].name: {"value": value, "unit": metrics[n].unit} for n, value in totals.items()
         }
-    return table | stated(layer, question, compiled, *_cut_spans(layer, question))
+    notes = why_empty(layer, question, compiled, rows) or _cut_spans(layer, question)
+    return table | stated(layer, question, compiled, *notes)
 
 
 def _totals(layer: Layer, question: Question) -> list[Any]:

@@ -3,7 +3,15 @@ from decimal import Decimal
 from typing import Any
 
 from callwarden_analytics.periods import Period
-from callwarden_analytics.query.fetching import announce, first_rows, group_columns, kinds_of, ordered, stated
+from callwarden_analytics.query.fetching import (
+    announce,
+    first_rows,
+    group_columns,
+    kinds_of,
+    ordered,
+    stated,
+    why_empty,
+)
 from callwarden_analytics.semantic import times
 from callwarden_analytics.semantic.baselines import compared
 from callwarden_analytics.semantic.compiler import side_by_side
@@ -70,7 +78,7 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         table["totals"] = {
             column["name"]: {"value": value, "unit": column["unit"]} for column, value in values
         }
-    notes = _fairness(layer, metric, period, baseline)
+    notes = why_empty(layer, question, compiled, rows) + _fairness(layer, metric, period, baseline)
     return table | {"baseline": layer.stated(baseline)} | stated(layer, question, compiled, *notes)
 
 

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Any
 
 from callwarden_analytics.semantic import names
@@ -6,7 +5,7 @@ from callwarden_analytics.semantic.filters import as_text, visible_values
 from callwarden_analytics.semantic.layer import Layer
 from callwarden_analytics.semantic.model import Field, Metric, Named
 from callwarden_analytics.semantic.source import REFUSALS
-from callwarden_analytics.semantic.times import Clock, is_temporal
+from callwarden_analytics.semantic.times import is_temporal
 from callwarden_analytics.tooling.arguments import resolve
 from callwarden_analytics.tooling.context import Context
 from callwarden_policy.errors import Fault, Invalid
@@ -100,14 +99,9 @@ def _sample(layer: Layer, field: Field) -> dict[str, Any]:
 def _range_or_values(layer: Layer, field: Field) -> dict[str, Any]:
     if layer.sight.is_masked(field):
         return {}
-    if not is_temporal(kind := layer.source.type_of(field.name)):
+    if not is_temporal(layer.source.type_of(field.name)):
         return _values(layer, field, _SAMPLED, "")
-    dataset = layer.model.datasets[field.dataset].aliased
-    ends = ", ".join(
-        Clock(layer.model, replace(field, sql=f"{end}({field.sql})"), kind).bucket("day")
-        for end in ("MIN", "MAX")
-    )
-    first, last = layer.source.table(f"SELECT {ends} FROM {dataset}")["rows"][0]
+    first, last = layer.days_covered(field)
     return {"first_day": first, "last_day": last}
 
 

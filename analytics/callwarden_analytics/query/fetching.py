@@ -25,6 +25,19 @@ def stated(layer: Layer, question: Question, query: Compiled, *notes: str) -> di
     return outputs.about(layer, question, query.time_dimensions) | ({"notes": notes} if notes else {})
 
 
+def why_empty(layer: Layer, question: Question, query: Compiled, rows: Sequence[Sequence[Any]]) -> list[str]:
+    """No rows, or a lone row of zeros, would pass for "nothing was sold" when the data only ends earlier."""
+    if rows and (len(rows) > 1 or any(str(value).strip("0.") for value in rows[0] if value is not None)):
+        return []
+    notes = [] if rows else ["No rows match."]
+    if period := question.period:
+        for name in query.time_dimensions[: layer.source.rows_left]:
+            first, last = layer.days_covered(layer.model.fields[name])
+            if first and last and not (first < period.end.isoformat() and period.start.isoformat() <= last):
+                notes.append(f"{name} has data only from {first} to {last}.")
+    return notes
+
+
 def first_rows(ctx: Context, layer: Layer, query: Compiled, limit: int) -> Table:
     most = max(1, min(limit, ctx.rows - layer.source.rows_read - _SPARED))
     table = layer.source.table(query.sql + _LIMIT, query.parameters | {"most": most + 1})

@@ -1,9 +1,10 @@
 from typing import Any
 
-from callwarden_analytics.query.fetching import announce, first_rows, kinds_of, ordered, stated
+from callwarden_analytics.query.fetching import announce, first_rows, kinds_of, ordered, stated, why_empty
 from callwarden_analytics.semantic import graph
+from callwarden_analytics.semantic.filters import is_numeric
 from callwarden_analytics.semantic.layer import Layer
-from callwarden_analytics.semantic.model import Field
+from callwarden_analytics.semantic.model import Field, Model
 from callwarden_analytics.semantic.question import Compiled
 from callwarden_analytics.semantic.selection import Selection, where
 from callwarden_analytics.tooling import outputs
@@ -56,6 +57,7 @@ def _query(layer: Layer, arguments: dict[str, Any]) -> Compiled:
     direction = arguments.get("direction", "descending")
     if "order_by" in arguments:
         sorted_by, direction = [model.fields[arguments["order_by"]]], arguments.get("direction", "")
+        selection.require_plain(sorted_by[0])
     order[:0] = (ordered(each.sql, direction) for each in sorted_by)
 
     reached = graph.reach(model.joins, name)
@@ -78,4 +80,14 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
         outputs.field_column(layer.model.fields[name], kind, arguments["fields"])
         for name, kind in zip(arguments["fields"], kinds_of(table), strict=True)
     ]
-    return table | stated(layer, question_of(arguments), compiled)
+    for name, column in zip(arguments["fields"], table["columns"], strict=True):
+        if is_numeric(column["type"]) and _is_quantity(layer.model, layer.model.fields[name]):
+            column.setdefault("unit", "unspecified")
+    question = question_of(arguments)
+    notes = [] if table["rows"] else why_empty(layer, question, compiled, [])
+    return table | stated(layer, question, compiled, *notes)
+
+
+def _is_quantity(model: Model, field: Field) -> bool:
+    keys = [key for join in model.joins for key in (*join.child_keys, *join.parent_keys)]
+    return not field.is_dimension and field.sql not in (*keys, *model.datasets[field.dataset].key)

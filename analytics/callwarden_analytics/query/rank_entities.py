@@ -1,7 +1,15 @@
 from dataclasses import replace
 from typing import Any
 
-from callwarden_analytics.query.fetching import announce, first_rows, group_columns, kinds_of, ordered, stated
+from callwarden_analytics.query.fetching import (
+    announce,
+    first_rows,
+    group_columns,
+    kinds_of,
+    ordered,
+    stated,
+    why_empty,
+)
 from callwarden_analytics.semantic.layer import Layer
 from callwarden_analytics.semantic.question import Compiled
 from callwarden_analytics.tooling import outputs
@@ -33,7 +41,11 @@ def run(ctx: Context, arguments: dict[str, Any]) -> dict[str, Any]:
     # One more is fetched, to see whether the list ends within a tie.
     table = first_rows(ctx, layer, compiled, arguments["limit"] + 1)
     kinds, fetched = kinds_of(table), table["rows"]
-    rows, notes = fetched[: arguments["limit"]], []
+    rows, notes = fetched[: arguments["limit"]], why_empty(layer, question, compiled, fetched)
+    if rows and arguments["order"] == "bottom" and metric.is_zero_without_rows:
+        notes.append(
+            f"Values of {question.dimensions[0]} without any rows, whose figure is 0, are not ranked."
+        )
     if len(fetched) > len(rows) and fetched[-1][1] == rows[-1][1]:
         notes.append("Others have the same value as the last one listed.")
     if len(rows) == arguments["limit"]:  # The list is whole, although there are more entities.

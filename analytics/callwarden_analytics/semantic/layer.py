@@ -1,6 +1,7 @@
 """One model, as one caller sees it: the door through which tools get data."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -101,6 +102,15 @@ class Layer:
         if period is None:
             return {"start": None, "end": None, "last_day": None, "time_zone": zone}
         return times.stated(period, zone) | ({"unfinished": True} if period.end > self.today else {})
+
+    def days_covered(self, field: Field) -> list[str | None]:
+        """The first and the last day of a time field."""
+        kind, dataset = self.source.type_of(field.name), self.model.datasets[field.dataset].aliased
+        ends = ", ".join(
+            times.Clock(self.model, replace(field, sql=f"{end}({field.sql})"), kind).bucket("day")
+            for end in ("MIN", "MAX")
+        )
+        return list(self.source.table(f"SELECT {ends} FROM {dataset}")["rows"][0])
 
     def compile(self, question: Question, prefix: str = "p") -> Compiled:
         """Two results with different prefixes have no parameter in common, so one query can hold both."""

@@ -30,7 +30,7 @@ class Selection:
 
     def clock(self, name: str) -> Clock:
         field = self.model.fields[name]
-        self.require_unmasked((field.dataset, column) for column in field.columns)
+        self.require_plain(field)
         return Clock(self.model, field, self.source.type_of(name))
 
     def within(self, name: str, period: Period) -> Clause:
@@ -38,7 +38,11 @@ class Selection:
 
     def condition(self, given: Mapping[str, Any]) -> Clause:
         field = self.model.fields[given["dimension"]]
-        return self._test(field, given.get("op", "in"), given.get("values", ())), field.dataset
+        op = given.get("op", "in")
+        # A group can be picked by its masked form. Any other test of that form says nothing of the value.
+        if op not in ("in", "not_in") or self.source.type_of(field.name) != "VARCHAR":
+            self.require_plain(field)
+        return self._test(field, op, given.get("values", ())), field.dataset
 
     def _test(self, field: Field, op: str, values: Sequence[Any]) -> str:
         if op in ("is_null", "not_null"):
@@ -109,6 +113,9 @@ class Selection:
             )
             raise Failed(Fault("key_not_unique", message))
         return int(rows[0][0])
+
+    def require_plain(self, field: Field) -> None:
+        self.require_unmasked((field.dataset, column) for column in field.columns)
 
     def require_unmasked(self, columns: Iterable[tuple[str, str]]) -> None:
         if any(self.source.is_masked(*each) for each in columns):

@@ -102,7 +102,7 @@ async def _imagined(
     approval["time"] = moment_of(time) if time else None
     async with offline.own_sandbox(workspace) as (sandbox, folder):
         loaded = await offline.load(workspace, sandbox, folder, folder / "no rules")
-        tools = loaded.catalogue.tools
+        tools = loaded.catalogue.unlisted | loaded.catalogue.tools
         if (found := tools.get(tool)) is None:
             missing = f"No tool is named {tool!r}.{did_you_mean(nearest(tool, tools))}"
             raise SetupError("\n".join([missing, *loaded.problems]))

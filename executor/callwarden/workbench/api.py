@@ -92,7 +92,7 @@ def explain_imagined(
     except CallError as error:
         raise SetupError(f"The call would be refused before policy is asked: {error}") from None
     if tenant is not None:
-        case.input["tool"] = narrowed(found.facts, tenant)
+        case.input["tool"] = narrowed(case.input["tool"], tenant)
     draft = kept_draft(opa, state, policy) if isinstance(policy, str) else _draft(opa, policy)
     return explain.explain(opa, draft, case)
 

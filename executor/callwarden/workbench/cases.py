@@ -89,7 +89,7 @@ class Gap(NamedTuple):
     """A part of the input that is not known."""
 
     cause: str
-    """redacted, erased, not_recorded or hidden."""
+    """redacted, erased, not_recorded, unresolved or hidden."""
     path: Steps
 
     def __str__(self) -> str:

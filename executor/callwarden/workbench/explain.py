@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from callwarden.alerts.action import AlertAction
+from callwarden.bi.action import AnalyticsAction
 from callwarden.budgets.usage import NO_HISTORY
 from callwarden.data.reader import Touched
 from callwarden.identity.caller import Caller
-from callwarden.registry.tool import SqlAction, Tool
+from callwarden.registry.tool import NotifyAction, SqlAction, Tool
+from callwarden.search.pair import FIND
 from callwarden.store.database import reading
 from callwarden.store.tables import now
 from callwarden.workbench import history
@@ -27,6 +30,8 @@ _WHY_UNKNOWN = {
     "redacted": "The rules may read {}, of which the audit has only a digest.",
     "erased": "The rules may read {}, which has been erased.",
     "not_recorded": "The rules may read {}, which is not known for this call.",
+    "unresolved": "The rules may read {}, which only the service works out for this tool. "
+    "Make a dry run, with `callwarden call --check`, and explain its id.",
     "hidden": "The tool was hidden from the caller, so the audit has no {} to evaluate.",
 }
 
@@ -72,7 +77,8 @@ def explain_call(
             explanations.append(explanation)
     if not explanations:
         facts = records[0].facts
-        ending = f"it repeats {facts['repeats']}" if "repeats" in facts else facts.get("code", facts["kind"])
+        ending = facts.get("code", "a search for tools" if facts.get("tool") == FIND else facts["kind"])
+        ending = f"it repeats {facts['repeats']}" if "repeats" in facts else ending
         raise SetupError(f"Policy did not decide call {call_id} ({ending}).")
     return explanations
 
@@ -89,6 +95,7 @@ def imagined(
     usage: Mapping[str, Any] | None = None,
 ) -> Case:
     """Validates the arguments as a real call would, and raises the same CallError. Runs no tool code."""
+    tool = tool.seen_by(caller.tenant)
     votes = [{"tenant": caller.tenant, "subject": subject, "mfa": mfa} for subject in approvers]
     given: dict[str, Any] = {
         "caller": caller.facts,
@@ -100,9 +107,25 @@ def imagined(
         "time": time or now(),
         "usage": usage or NO_HISTORY,
     }
-    reads = isinstance(tool.action, SqlAction) and tool.action.do == "query"
-    gaps = [Gap("not_recorded", ("input", "query"))] if reads and query is None else []
+    gaps = [Gap("unresolved", ("input", *path)) for path in _unresolved(tool, query)]
     return Case("", caller.tenant, tool.name, given["time"], "", given, None, gaps)
+
+
+def _unresolved(tool: Tool, query: Touched | None) -> list[tuple[str, ...]]:
+    """What the service would settle between validating the call and asking policy."""
+    arguments: list[tuple[str, ...]] = [
+        ("arguments", name) for name in tool.declaration.parameters.get("properties", ())
+    ]
+    match tool.action:
+        case SqlAction(do="query") if query is None:
+            return [("query",)]
+        case AnalyticsAction(spec=spec):
+            return [("query",), *arguments] if spec.prepares else [("query",)]
+        case NotifyAction():
+            return [("arguments", "channel"), ("arguments", "to")]
+        case AlertAction(do="create"):
+            return arguments
+    return []
 
 
 def explain(opa: Path, policy: Draft, case: Case) -> Explanation:

@@ -69,7 +69,7 @@ async def _catalogue(visit: Visit) -> Response:
 def _grants(visit: Visit, tool: Tool) -> dict[str, Any] | None:
     if not visit.oversees:
         return None
-    facts = tool.facts if visit.tenant is None else narrowed(tool.facts, visit.tenant)
+    facts = tool.facts if visit.tenant is None else narrowed(tool.seen_by(visit.tenant).facts, visit.tenant)
     return facts | {
         "limits": vars(tool.limits),
         "bind": tool.declaration.bind,

@@ -14,6 +14,8 @@ _OTHER = 99
 _KINDS: dict[str, tuple[int, int, str, str]] = {
     # The class, the activity and its name, and the type of the entity.
     "login_failed": (_AUTHENTICATION, 1, "Logon", ""),
+    "signed_in": (_AUTHENTICATION, 1, "Logon", ""),
+    "signed_out": (_AUTHENTICATION, 2, "Logoff", ""),
     "delegation": (_AUTHENTICATION, 1, "Logon", ""),
     "audit_read": (_API, 2, "Read", ""),
     "audit_export": (_API, 2, "Read", ""),

@@ -23,12 +23,15 @@ def story_of(records: list[dict[str, Any]]) -> dict[str, Any]:
     endings = [record for record in own if record["status"] not in _NOT_ENDINGS]
     ending = endings[-1] if endings and endings[-1] is own[-1] else {"details": {}}
     openings = [record for record in own if record["kind"] in _OPENINGS and record["kind"] != "access"]
+    tasks = [record for record in records if record["kind"] == "task"]
     return {
         **{name: records[0].get(name) for name in ("call_id", "tenant", "time")},
         **{name: first(name) for name in ("caller", "credential", "run_id", "trace_id", "origin", "repeats")},
         "tool": first("tool", records) or first("requested_tool"),
         "tool_version": first("tool_version", records),
         "hidden_because": first("hidden_because", records),
+        "task_id": first("task_id", tasks),
+        "steps": [each for each in first("calls", tasks) or () if each != records[0].get("call_id")],
         "dry_run": any(record["kind"] == "check" for record in own),
         # The arguments as sent are recorded only where they differ from the final ones.
         "sent": next(iter(values("sent", openings[:1]) + values("arguments", openings[:1])), None),

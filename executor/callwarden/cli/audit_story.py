@@ -26,12 +26,13 @@ def _parts(story: dict[str, Any]) -> Iterator[tuple[str, str]]:
         ),
     )
     yield "Repeats", story["repeats"]
+    yield "Task", story["task_id"]
+    for step in story["steps"]:
+        yield "Step", step
     yield "Sent", _json(story["sent_text"] or story["sent"])
     yield from _faults("Repaired", story["repairs"])
-    yield (
-        "Arguments",
-        "as sent" if story["arguments"] == story["sent"] is not None else _json(story["arguments"]),
-    )
+    is_as_sent = story["arguments"] == story["sent"] is not None and not story["sent_text"]
+    yield "Arguments", "as sent" if is_as_sent else _json(story["arguments"])
     yield from _faults("Hidden", story["hidden_because"])
     for event in sorted([*story["decisions"], *story["reviews"]], key=lambda event: event["time"]):
         if "verdict" in event:

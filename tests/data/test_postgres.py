@@ -50,7 +50,7 @@ def agent(service):
 
 def slow_queries(server):
     with psycopg.connect(server.conninfo("postgres", ADMIN)) as connection:
-        sql = "SELECT count(*) FROM pg_stat_activity WHERE datname = 'route' AND query LIKE '%FETCH%'"
+        sql = "SELECT count(*) FROM pg_stat_activity WHERE datname = 'route' AND query ~ 'FETCH|AS slow'"
         return connection.execute(sql).fetchone()[0]
 
 

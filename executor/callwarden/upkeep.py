@@ -74,6 +74,7 @@ class Upkeep:
                 self._store,
                 committer,
                 pipeline.ledger,
+                pipeline.metrics,
                 pipeline.reloader.catalogue.settings.result_hours,
             )
             self._resumer.resume_approved()

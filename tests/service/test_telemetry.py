@@ -147,6 +147,14 @@ def test_metrics_count_what_happened(w):
     assert {key: after[key] - before.get(key, 0) for key in expected} == expected
 
 
+def test_an_approval_that_expires_is_counted(start):
+    service = start({"tools/t.py": TOOLS.replace("PORT", "1"), "callwarden.yaml": "approval_hours: 0.0001"})
+    service.client().call("refund", {"amount": 1})
+    assert eventually(
+        lambda: 'callwarden_approvals_total{outcome="expired"} 1.0' in service.get("/metrics")[1]
+    )
+
+
 def test_from_outside_only_an_operator_sees_what_names_tools(w):
     def get(path, role=None):
         login = {"Authorization": f"Bearer {w.key(roles=[role])}"} if role else {}

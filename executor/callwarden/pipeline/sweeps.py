@@ -8,6 +8,7 @@ from callwarden.approvals.desk import EXPIRED
 from callwarden.audit.committer import Committer
 from callwarden.audit.journal import Journal
 from callwarden.budgets import shared_pace
+from callwarden.metrics import Metrics
 from callwarden.pipeline.cache import clear_on_every_node
 from callwarden.pipeline.ledger import Ledger
 from callwarden.pipeline.result import Result, end_stored_call
@@ -18,7 +19,9 @@ from callwarden.store.store import Store
 type _End = Callable[[Journal, Row], None]
 
 
-async def sweep(store: Store, committer: Committer, ledger: Ledger, result_hours: float) -> None:
+async def sweep(
+    store: Store, committer: Committer, ledger: Ledger, metrics: Metrics, result_hours: float
+) -> None:
     def end_orphan(journal: Journal, row: Row) -> None:
         acted = row["risk"] != "read" and not (row["owner"] == store.writer and row["id"] in ledger.never_ran)
         result = Result(row["id"]).orphaned(may_have_acted=acted)
@@ -46,9 +49,9 @@ async def sweep(store: Store, committer: Committer, ledger: Ledger, result_hours
     await tidy(shared_pace.taken(store.reading), "writer", "call_id", ledger.placed, free)
     for row in calls.due(store.reading, "pending_approval", "approved"):
         expired, claim = Result(row["id"]).end("expired", EXPIRED), bool(row["idempotency_key"])
-        await committer.commit(
-            partial(end_stored_call, row=row, result=expired, hours=result_hours, claim=claim)
-        )
+        end = partial(end_stored_call, row=row, result=expired, hours=result_hours, claim=claim)
+        if await committer.commit(end) and row["status"] == "pending_approval":
+            metrics.count_verdict("expired", row["created_at"])
     if not store.leads():
         return
     if calls.has_spent_reads(store.reading):

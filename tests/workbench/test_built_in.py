@@ -63,6 +63,13 @@ def test_an_imagined_analytics_call_has_its_tenants_sources(service):
     assert imagined["input"]["tool"]["sources"]
 
 
+def test_the_example_takes_the_recipes(service, tmp_path):
+    for folder in (service.root / "rego", EXAMPLES / "recipes"):
+        shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    done = cli("policy", "check", "-w", service.root, "--draft", tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_plan_can_be_imagined(service):
     plan = json.dumps({"steps": [{"id": "a", "value": 1}]})
     done = cli(

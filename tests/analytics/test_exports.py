@@ -121,6 +121,17 @@ def test_a_report_holds_charts_figures_and_totals(client):
     assert (book.active.max_row, len(book.active._images)) == (6, 1)
 
 
+def test_a_tall_chart_shares_the_first_page_with_the_title(client):
+    data = [{"name": f"A rather long name {n}", "a": n, "b": 1} for n in range(30)]
+    chart = client.call("create_chart", {"data": data, "kind": "bar", "x": "name", "y": ["a", "b"]})
+    assert len(pypdf.PdfReader(export(client, chart.call_id, summary="Short.")[1]).pages) == 1
+
+
+def test_a_chinese_heading_is_not_made_of_english_names(client):
+    table = client.call("aggregate_metric", {"metrics": ["sales"], "dimensions": ["region"]})
+    assert "Sales by region" in text_of(export(client, table.call_id, title="月报")[1])
+
+
 def test_a_long_and_wide_table_keeps_every_cell_and_repeats_its_headings(client):
     columns = ", ".join(f"1000000 * {n + 1} + id AS column_{n}" for n in range(24))
     reader = pypdf.PdfReader(export(client, sql(client, f"SELECT id, {columns} FROM orders LIMIT 70"))[1])

@@ -14,6 +14,8 @@ from callwarden_analytics.pictures.words import say
 MARGIN = 46
 _PIXELS_A_POINT = 1.45
 _MOST_LINES = 12
+_NEARLY_EMPTY = 0.7
+"""A tall chart shrinks to fit a page that has this much room left."""
 _KEPT_TOGETHER = 12
 """A table of so few rows is not split over two pages."""
 
@@ -99,7 +101,9 @@ class Layout:
         assert section.chart
         width = round(self.room * _PIXELS_A_POINT) + 40  # Its own padding goes into the margin.
         picture = draw(section.chart.model_copy(update={"width": width}), f"c{n}")
-        scale = min(self.room / (picture.width - 40), (self.height - 2 * MARGIN) / picture.height)
+        page, left = self.height - 2 * MARGIN, self.height - MARGIN - self.y
+        tallest = left if left > _NEARLY_EMPTY * page else page
+        scale = min(self.room / (picture.width - 40), tallest / picture.height)
         self._turn((picture.height - 30) * scale)
         self.pages[-1].append(Figure(MARGIN - 20 * scale, self.y - 14 * scale, scale, picture))
         self.y += (picture.height - 20) * scale

@@ -139,6 +139,8 @@ def title_of(what: Sequence[Column], by: Column | None, language: Language) -> s
     names = ", ".join(each.label for each in what if len(what) == 1 or not each.is_yardstick)
     if by is None or not names:
         return names
+    if names.isascii() and by.label.isascii():  # Chinese has no spaces to keep them apart.
+        language = "en"
     if by.kind in ("date", "time"):
         return say(language, "{what} over time", what=names)
     return say(

@@ -84,3 +84,15 @@ def test_a_call_that_may_have_acted_runs_again_only_under_a_new_id(client, effec
     assert (("not_repeated", "steps[0]") in faults(again), effects["spilt"]) == (True, 1)
     client.run_plan(plan(spilling | {"id": "b"}, resume=again.call_id))
     assert effects["spilt"] == 2
+
+
+def test_a_finished_loop_cannot_be_given_more_to_do(client, effects):
+    items = {"id": "items", "if": False, "value": ["more", "most"]}
+    loop = step("each", "note", {"label": "${item}"}, join=True)
+    loop["for_each"] = "${steps.items.status == 'ok' ? items : ['least']}"
+    failed = client.run_plan(plan(items, loop, step("broken", "fail")))
+    assert statuses(failed) == {"items": "skipped", "each": "ok", "broken": "failed"}
+    result = client.run_plan(plan(items | {"if": True}, resume=failed.call_id), only=["run_plan"])
+    assert effects["most"] == 0
+    assert faults(result) == [("step_finished", "steps[0].id")]
+    assert client.run_plan(plan(items, resume=failed.call_id)).status == "ok"

@@ -62,17 +62,18 @@ async def check(call: Call, pipeline: Pipeline, evaluator: Evaluator) -> Checked
             tools[name] = await _tool(call, pipeline, name, is_published)
         return tools[name]
 
+    revised = set[str]()
     if not is_published:
         for step in checked.plan["steps"]:
             if "tool" in step and isinstance(tool := await find(step["tool"]), Tool):
                 step["tool"] = tool.name
         if given.get("resume"):
-            await resuming.take_over(call, checked, pipeline.release)
+            revised = await resuming.take_over(call, checked, pipeline.release)
 
     describe = functools.partial(evaluator.run, call.caller.tenant, call.caller.scope, "describe")
     inputs = None if checked.input is None else [*checked.input, *call.tool.parameters.known]
     graph = await graph_of(checked.plan, inputs, describe)
-    faults: list[Fault] = []
+    faults = list(resuming.unsettling(checked, revised, graph.needs))
     is_denied = False
     for index, step in enumerate(checked.plan["steps"]):
         if "tool" not in step or step["id"] in checked.finished:

@@ -1,5 +1,6 @@
 """Goes on from a plan that did not finish, without making any of its calls twice."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from callwarden.audit.journal import Journal
@@ -20,8 +21,11 @@ def _taken(successor: str) -> Invalid:
     return _refusal(f"That plan went on as call {successor}. Ask for that one's result, or resume it.")
 
 
-async def take_over(call: Call, checked: "Checked", release: Release) -> None:
-    """Adds the steps that ended well. Without new steps, the others are tried again as they were."""
+async def take_over(call: Call, checked: "Checked", release: Release) -> set[str]:
+    """Adds the steps that ended well, and gives the ids of those that are revised.
+
+    Without new steps, the others are tried again as they were.
+    """
     store = release.store
     row = calls.by_id(store.reading, call.arguments["resume"])
     if row is None or row["scope"] != call.caller.scope or not row["request"]:
@@ -50,6 +54,20 @@ async def take_over(call: Call, checked: "Checked", release: Release) -> None:
     checked.finished = {name: ids for name, ids in stored["calls"].items() if statuses[name] == "ok"}
     checked.earlier_ids = list(old)
     call.request.run_id = call.request.run_id or row["run_id"] or ""
+    return {name for name, step in given.items() if name in old and step != old[name]}
+
+
+def unsettling(checked: "Checked", revised: set[str], needs: dict[str, list[str]]) -> Iterator[Fault]:
+    """A finished step may have joined a skipped one. If that ran now, the finished one would have more to do."""
+    settled, waiting = set[str](), list(checked.finished)
+    while waiting:
+        if (name := waiting.pop()) not in settled:
+            settled.add(name)
+            waiting += needs.get(name, ())
+    for index, step in enumerate(checked.plan["steps"]):
+        if (name := step["id"]) in settled and name in revised:
+            message = f"A step has finished that took {name} as skipped. Give the new step another id."
+            yield Fault("step_finished", message, f"steps[{index}].id")
 
 
 def claim(journal: Journal, earlier_id: str, successor: str) -> Invalid | None:

@@ -211,3 +211,14 @@ def test_a_plan_that_has_used_its_cpu_enters_no_jail():
     spent = Usage(cpu_seconds=MAX_CPU_SECONDS + 1)
     with pytest.raises(Invalid, match="60 s of CPU"):
         asyncio.run(Evaluator(None).run("acme", "scope", "fill", {"field": "result"}, spent=spent))
+
+
+def test_an_expression_is_stopped_when_it_has_used_its_cpu(service, client):
+    """Each turn scans two megabytes, and none keeps any memory."""
+    big = step("big", "large", {"count": 1, "width": 2_000_000})
+    scans = "${cel.bind(t, big.texts[0], turns.exists(n, t.matches('^(x|y)*[a-w](x|y)*$')))}"
+    turns = {"id": "turns", "value": [0] * 9000}
+    task = client.submit("run_plan", plan(big, turns, {"id": "spin", "value": scans}), run_id="spin")
+    assert ("expression_limit", "steps[2].value") in faults(client.wait_task(task).result)
+    assert 4 < client.report_usage("spin").cpu_seconds < 12
+    assert client.run_plan(plan({"id": "next", "value": "${1 + 1}"})).output["result"] == {"next": 2}

@@ -107,3 +107,14 @@ def test_a_browser_signs_in_and_gets_the_file(service, client, key, browser):
     assert open_as(service.key(subject="other")).status_code == 404
     reply = open_as(key)
     assert (reply.text, reply.headers["content-disposition"][:10]) == ("a,b", "attachment")
+
+
+def test_a_plan_that_is_itself_held_sends_its_notice(service, client, approver, web):
+    held = "tools: [{name: guarded, description: Held., risk: high, plan: {steps: [{id: a, value: 1}]}}]"
+    service.edit({"tools/guarded.yaml": held})
+    assert client.submit("guarded", notify="theirs").status == "invalid"
+    task = client.submit("guarded", notify="team")
+    held_call = next(each.call_id for each in client.watch_task(task) if each.status == "pending_approval")
+    assert approver.approve(held_call).status == "ok"
+    assert json.loads(eventually(lambda: notices(web, task))[0].body)["data"]["status"] == "ok"
+    service.edit({"tools/guarded.yaml": None})

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from datetime import timedelta
 from typing import Any
 
 from pydantic_core import to_json
@@ -17,6 +18,7 @@ from callwarden.plans.outputs import State
 from callwarden.plans.running import Run
 from callwarden.store import calls
 from callwarden.store.store import Store
+from callwarden.store.tables import now
 from callwarden.tasks.workflow import PASSING
 from callwarden_policy.errors import CallError, Fault
 
@@ -44,7 +46,8 @@ async def conclude(call: Call, run: Run, *, is_published: bool, is_cancelled: bo
         except CallError as error:
             faults = [_of("The result", fault) for fault in error.faults]
         else:
-            files = {file["id"]: file for state in states.values() for file in state.files}
+            until = {"expires_at": now(timedelta(hours=call.catalogue.settings.artifact_hours))}
+            files = {file["id"]: file | until for state in states.values() for file in state.files}
             call.result.artifacts = [*list(files.values())[-_MAX_FILES:], *call.result.artifacts]
             return
     if any(state.status == "unknown" for state in states.values()):
@@ -123,7 +126,7 @@ def write(journal: Journal, store: Store, call: Call, checked: Checked, states: 
     claim = has_acted or (result.status == "ok" and bool(row["idempotency_key"]))
     # An artifact is released through `parts`, so those must last as long.
     settings = call.catalogue.settings
-    hours = max(settings.result_hours, settings.artifact_hours if call.artifacts else 0)
+    hours = max(settings.result_hours, settings.artifact_hours if result.artifacts else 0)
     ending = result.as_ending(journal.sealer, hours, claim=claim)
     calls.change(connection, row, request=calls.seal_request(journal.sealer, call.id, stored), **ending)
     artifacts.saver(store, call.id, call.artifacts)(journal)

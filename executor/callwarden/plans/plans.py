@@ -20,7 +20,7 @@ from callwarden.plans.evaluator import Evaluator
 from callwarden.plans.running import Run
 from callwarden.registry.tool import Tool
 from callwarden.store import calls
-from callwarden.tasks import rows
+from callwarden.tasks import book, holding, rows
 from callwarden.tasks.book import Outcome
 from callwarden.tasks.events import heard
 from callwarden.tasks.job import Job
@@ -121,6 +121,13 @@ class Plans:
 
     async def _run(self, job: Job) -> Outcome:
         checked = Checked(**job.payload["checked"])
+
+        def hold_earlier(journal: Journal) -> None:
+            if book.is_delegate(journal, job.id):
+                holding.hold(journal, job.id, {call_id for *_, call_id in checked.earlier})
+
+        if checked.earlier:
+            await job.write(hold_earlier, large=True)
         run = Run(job, self._store, self.evaluator, checked)
         await run.steps()
         call = self._call_of(job)

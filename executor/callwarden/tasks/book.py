@@ -14,8 +14,9 @@ from callwarden.pipeline.result import UNKNOWN, Result, end_stored_call
 from callwarden.store import calls
 from callwarden.store.database import Row
 from callwarden.store.tables import now
-from callwarden.tasks import events, rows
+from callwarden.tasks import events, holding, rows
 from callwarden.tasks.events import Bell
+from callwarden.workspace.settings import Settings
 from callwarden_policy.errors import Fault
 
 WITHDRAWN = Fault("task_cancelled", "The task was cancelled before the call started, so it did not run.")
@@ -60,8 +61,18 @@ def note_step(journal: Journal, task_id: str, name: str, **changes: Any) -> None
         waits = all(each["status"] == "pending_approval" for each in still_open)
         call_id = step["call_id"] if step["is_open"] and not waits else still_open[0]["call_id"]
         events.append(journal, task_id, status="pending_approval" if waits else "running", call_id=call_id)
-    if not step["is_open"] and (call := calls.by_id(connection, step["call_id"])):
-        calls.change(connection, call, expires_at=None)  # A later step may need its result, days from now.
+    if step["is_open"]:
+        return
+    if is_delegate(journal, task_id):  # A later step may need the result, days from now.
+        holding.hold(journal, task_id, [step["call_id"]])
+    elif (call := calls.by_id(connection, step["call_id"])) and not holding.is_held(call):
+        calls.change(connection, call, expires_at=None)
+
+
+def is_delegate(journal: Journal, task_id: str) -> bool:
+    """Whether a call is in the task's hands, as that of a plan is until it ends."""
+    call = calls.by_id(journal.connection, rows.call_of(task_id))
+    return call is not None and call["status"] == calls.DELEGATED
 
 
 def withdraw(journal: Journal, call_id: str, hours: float) -> None:
@@ -93,14 +104,23 @@ def end(journal: Journal, task_id: str, ending: Outcome | Result) -> None:
     journal.append(about(task, ending.status, call_id, calls=[step["call_id"] for step in steps]))
 
 
-def retire(journal: Journal, task_id: str, hours: float) -> None:
+def retire(journal: Journal, task_id: str, settings: Settings) -> None:
     """From here the task's time runs, and that of its calls' results."""
-    connection, expires_at = journal.connection, now(timedelta(hours=hours))
+    connection, expires_at = journal.connection, now(timedelta(hours=settings.result_hours))
     rows.change(connection, task_id, request=None, expires_at=expires_at)
     for step in journal.execute(rows.STEPS, id=task_id).fetchall():
         call = calls.by_id(connection, step["call_id"])
-        if call and call["result"] and call["status"] not in (*calls.OPEN, "unknown"):
+        if (
+            call
+            and call["result"]
+            and call["status"] not in (*calls.OPEN, "unknown")
+            and not holding.is_held(call)
+        ):
             calls.change(connection, call, expires_at=expires_at)
+    if own := calls.by_id(connection, rows.call_of(task_id)):
+        # Its result and files are released through the held calls, so those must last as long.
+        until = expires_at if holding.is_held(own) else max(expires_at, own["expires_at"] or "")
+        holding.free(journal, task_id, until, now(timedelta(hours=settings.artifact_hours)))
 
 
 def about(task: Row | dict[str, Any], status: str, call_id: str = "", **details: Any) -> Record:

@@ -57,7 +57,7 @@ class Workflow:
             if ending:
                 book.end(journal, task_id, ending)
             if is_last:
-                book.retire(journal, task_id, self.steps.pipeline.reloader.catalogue.settings.result_hours)
+                book.retire(journal, task_id, self.steps.pipeline.reloader.catalogue.settings)
 
         if job and channel:
             await write(partial(finish, is_last=False))

@@ -71,3 +71,20 @@ def test_a_resumed_plan_keeps_the_calls_of_a_loop_that_is_still_to_come(client, 
     approver.approve(held)
     assert client.wait(result.call_id).output["result"]["each"] == ["once", "seven"]
     assert effects["once"] == 1
+
+
+def test_a_fault_of_policy_in_one_branch_does_not_cut_off_an_effect_in_another(service, client, effects):
+    broken = 'package callwarden.rules\nlimits contains {"rows": "many"} if input.tool.name == "echo"'
+    steps = plan(
+        step("acting", "note", {"label": "acting", "pause": 10}),
+        step("read", "echo", {"value": 1, "pause": 5}),
+        {"id": "used", "value": "${read + 1}"},
+    )
+    before = len(service.audit(tool="echo", kind="decision"))
+    task = client.submit("run_plan", steps)
+    eventually(lambda: effects["acting"] and len(service.audit(tool="echo", kind="decision")) > before)
+    service.edit({"rego/broken.rego": broken})
+    eventually(lambda: f"{task.id} met PolicyError" in service.log)
+    service.edit({"rego/broken.rego": None})
+    assert statuses(client.wait_task(task, 60).result) == {"acting": "ok", "read": "ok", "used": "ok"}
+    assert effects["acting"] == 1

@@ -60,6 +60,7 @@ class Foreman:
             for step in execute(rows.OPEN_STEPS, id=task["id"]).fetchall():
                 if step["call_id"] in self._steps.pipeline.ledger.in_flight:
                     self._resumer.cancel(step["call_id"])
+                    self._steps.cancel_left(step["call_id"])
 
     async def _start(self) -> None:
         wanted = rows.UNFINISHED if self._started is None else rows.QUEUED

@@ -54,6 +54,8 @@ class Steps:
     reports: Reports
     places: Admission
     running: set[asyncio.Task[Any]] = field(default_factory=set)
+    left: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    """By id, the calls that go on while their workflow starts again. It then finds them in the store."""
 
     async def make(self, task_id: str, name: str, caller: Caller, request: Request, follows: str) -> Outcome:
         step = self.store.reading.one(rows.STEP, id=task_id, name=name)
@@ -69,7 +71,8 @@ class Steps:
                         return await self._end(task_id, name, Result(call_id, row["status"]), is_stored=True)
                 call = Call(caller, request, self.pipeline.reloader.catalogue)
                 call.on_progress, call.waits = self.reports.from_tool, False
-                await self._until_cancelled(task_id, self._attempt(task_id, name, call, attempts), listener)
+                attempt = self._attempt(task_id, name, call, attempts)
+                await self._until_cancelled(task_id, attempt, listener, call)
                 result, call_id = call.result, call.result.call_id
                 if calls.by_id(self.store.reading, call_id):
                     continue
@@ -113,16 +116,23 @@ class Steps:
             self.places.leave(call.caller.tenant)
 
     async def _until_cancelled(
-        self, task_id: str, work: Coroutine[Any, Any, None], listener: asyncio.Event
+        self, task_id: str, work: Coroutine[Any, Any, None], listener: asyncio.Event, call: Call | None = None
     ) -> None:
         working = asyncio.create_task(work, context=contextvars.Context())
         working.add_done_callback(lambda _: listener.set())
         try:
             while not (working.done() or rows.is_cancelled(self.store.reading, task_id)):
                 await heard(listener)
+        except BaseException:
+            # A passing fault, perhaps of another step, is no reason to put an effect in doubt.
+            if call and call.committed and not self.pipeline.release.stopping:
+                self.left[call.id] = working
+                working.add_done_callback(partial(self.left.pop, call.id))
+            raise
         finally:
-            working.cancel()
-            await asyncio.wait([working])
+            if not (call and call.id in self.left):
+                working.cancel()
+                await asyncio.wait([working])
         if not working.cancelled():
             return working.result()
         # A cancelled call does not wait for its writes, but they keep their order.
@@ -170,8 +180,14 @@ class Steps:
         assert step
         return Outcome(step["call_id"], step["status"])
 
+    def cancel_left(self, call_id: str) -> None:
+        if (working := self.left.get(call_id)) and not working.cancelling():
+            working.cancel()
+
     async def drain(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.running:
                     await asyncio.wait(self.running)
+        for call_id in self.left:
+            self.cancel_left(call_id)

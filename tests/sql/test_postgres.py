@@ -39,6 +39,9 @@ def unguarded(engine, text):
     [
         "SELECT 1; COMMIT; SET default_transaction_read_only = off; DELETE FROM public.sales",
         "SELECT 1; SELECT 2",
+        "SET search_path = public",
+        "COPY public.sales TO STDOUT",
+        "EXPLAIN SELECT 1",
         "DELETE FROM public.sales",
         "WITH gone AS (DELETE FROM public.sales RETURNING id) SELECT * FROM gone",
         "SELECT * INTO public.copy1 FROM public.sales",
@@ -83,7 +86,7 @@ def test_time_limit(writable):
 
 def test_killing_the_client_stops_the_query(writable):
     def wait_for(count):
-        running = "SELECT count(*) FROM pg_stat_activity WHERE state = 'active' AND query ~ 'FETCH 2 [F]ROM'"
+        running = "SELECT count(*) FROM pg_stat_activity WHERE state = 'active' AND query ~ 'slow_[m]arker'"
         deadline = time.monotonic() + 8
         while writable.directly(running)[1] != [(count,)]:
             assert time.monotonic() < deadline
@@ -228,3 +231,29 @@ def test_plain_comparisons_keep_the_index_of_a_filtered_table(make_source):
     while source.directly("SELECT idx_scan > 0 FROM pg_stat_user_tables")[1] != [(True,)]:
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def test_a_query_may_run_in_parallel(make_source):
+    source = make_source(
+        "postgres",
+        """
+        CREATE TABLE many AS SELECT n FROM generate_series(1, 1000) n;
+        CREATE FUNCTION in_parallel() RETURNS bool LANGUAGE plpgsql PARALLEL SAFE AS $$
+        BEGIN PERFORM set_config('extra_float_digits', '1', true); RETURN false;
+        EXCEPTION WHEN invalid_transaction_state THEN RETURN true; END $$;
+        DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET debug_parallel_query = on', current_database()); END $$
+        """,
+    )
+    with source.unguarded() as engine:
+        assert unguarded(engine, "SELECT DISTINCT public.in_parallel() FROM public.many") == [[True]]
+
+
+def test_the_byte_cap_stops_an_endless_result_and_the_session_goes_on(writable):
+    endless = "SELECT repeat('x', 10000) FROM generate_series(1, 20000) a, generate_series(1, 20000) b"
+    with writable.open(timeout_seconds=60) as session:
+        began = time.monotonic()
+        for _ in range(5):
+            cut = session.query(endless, {}, 10**9, 35_000)
+            assert (len(cut["rows"]), cut["truncated"]) == (3, True)
+            assert rows(session, "SELECT 1.50, DATE '2025-01-02'") == [["1.50", "2025-01-02"]]
+        assert time.monotonic() - began < 30

@@ -2,17 +2,17 @@
 
 import math
 import re
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
-from typing import Any
+from itertools import chain, islice
+from typing import Any, cast
 
 import psycopg
 from psycopg import errors
 from psycopg.adapt import AdaptersMap
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import Format
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.types import TypeInfo
 from psycopg.types.array import register_array
 from psycopg.types.json import Jsonb
@@ -40,7 +40,6 @@ _SETTINGS = {
     "IntervalStyle": "postgres",
     "extra_float_digits": "1",
     "bytea_output": "hex",
-    "cursor_tuple_fraction": "1",
     # Makes the server notice that a killed client has gone, and stop its query.
     "client_connection_check_interval": "250",
 }
@@ -71,29 +70,12 @@ class PostgresEngine:
         self._search_path = "pg_catalog"
         self._snapshot: object = None
         self._fingerprint: object = None
-        try:
-            self._connection = psycopg.connect(
-                conninfo,
-                autocommit=True,
-                prepare_threshold=None,
-                connect_timeout=_CONNECT_SECONDS,
-                client_encoding="UTF8",
-                fallback_application_name="callwarden",
-            )
-        except psycopg.Error as error:
-            reason = _without_passwords(str(error), conninfo)
-            raise faults.source_unavailable("It cannot be reached, or refused the login.") from OSError(
-                reason
-            )
-        self._connection.adapters.register_dumper(_Text, StrDumper)
-        self._cursor = self._results = psycopg.RawCursor(self._connection)
-        try:
-            self._set_up()
-        except BaseException:
-            self.close()
-            raise
+        self._conninfo = conninfo
+        self._connect()
 
     def catalogue(self) -> Catalogue:
+        if self._has_hung_up:
+            self._connect()
         with _translated_errors():
             # While no transaction has ended, no definition can have changed.
             snapshot = self._cursor.execute("SELECT pg_current_snapshot()::text").fetchone()
@@ -132,6 +114,31 @@ class PostgresEngine:
     def close(self) -> None:
         self._connection.close()
 
+    def _connect(self) -> None:
+        try:
+            self._connection = psycopg.connect(
+                self._conninfo,
+                autocommit=True,
+                prepare_threshold=None,
+                connect_timeout=_CONNECT_SECONDS,
+                client_encoding="UTF8",
+                fallback_application_name="callwarden",
+            )
+        except psycopg.Error as error:
+            reason = _without_passwords(str(error), self._conninfo)
+            raise faults.source_unavailable("It cannot be reached, or refused the login.") from OSError(
+                reason
+            )
+        self._connection.adapters.register_dumper(_Text, StrDumper)
+        self._cursor, self._results = psycopg.RawCursor(self._connection), psycopg.RawCursor(self._connection)
+        try:
+            self._set_up()
+        except BaseException:
+            self.close()
+            raise
+        _load_as_text(self._results.adapters, self._types)
+        self._has_hung_up = False
+
     def _set_up(self) -> None:
         settings = _SETTINGS | {"statement_timeout": str(max(1, math.ceil(self._timeout_seconds * 1000)))}
         with _translated_errors():
@@ -155,28 +162,38 @@ class PostgresEngine:
             self._fetch(sql, [], 0, 0)
 
     def _fetch(self, text: str, values: list[Any], max_rows: int, max_bytes: int) -> dict[str, Any]:
-        deadline = time.monotonic() + self._timeout_seconds
-        cursor = self._results
-
-        def fetch(count: int) -> list[Any]:
-            # The statement timeout starts again with each FETCH.
-            left = math.ceil((deadline - time.monotonic()) * 1000)
-            if left <= 0:
-                raise faults.time_limit()
-            cursor.execute(f"SET LOCAL statement_timeout = {left}; FETCH {count} FROM result").nextset()
-            return cursor.fetchall()
-
-        with self._transaction():
-            # Binary results force the extended protocol, which takes one statement. DECLARE takes a query.
-            cursor.execute(f"DECLARE result NO SCROLL CURSOR FOR {text}", values, binary=True)
-            first = [fetch(first_batch(max_rows))]
-            shape = cursor.pgresult
-            assert shape is not None
+        """Streams, since the server runs no cursor in parallel."""
+        if self._has_hung_up:
+            self._connect()
+        # A stream uses the extended protocol, which takes one statement. Only a query fits the brackets.
+        bounded = f"SELECT * FROM ({text}\n) AS result LIMIT {max_rows + 1}"
+        chunk = first_batch(max_rows) if psycopg.capabilities.has_stream_chunked() else 1
+        with self._transaction(), self._stream(bounded, values, chunk) as stream:
+            first = list(islice(stream, 1))
+            # Without a row, the driver drops the description of the columns.
+            shape = self._results.pgresult if first else self._connection.pgconn.describe_prepared(b"")
+            if shape is None or shape.status == ExecStatus.FATAL_ERROR:
+                raise faults.source_unavailable()
             columns = [
                 ((shape.fname(n) or b"").decode(), self._types.result_name(shape.ftype(n), shape.fmod(n)))
                 for n in range(shape.nfields)
             ]
-            return encode_table(columns, lambda n: first.pop() if first else fetch(n), max_rows, max_bytes)
+            rows = chain(first, stream)
+            table = encode_table(columns, lambda count: list(islice(rows, count)), max_rows, max_bytes)
+            if len(table["rows"]) == max_rows:
+                next(rows, None)  # Only its end is left, so there is no need to hang up.
+            return table
+
+    @contextmanager
+    def _stream(self, sql: str, values: list[Any], chunk: int) -> Iterator[Iterator[Any]]:
+        """Stops an unfinished query by hanging up. A cancel request takes a second connection, which a jail lacks."""
+        with closing(cast(Generator[Any], self._results.stream(sql, values, size=chunk))) as stream:
+            try:
+                yield stream
+            finally:
+                if self._connection.info.transaction_status == TransactionStatus.ACTIVE:
+                    self._has_hung_up = True
+                    self.close()
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

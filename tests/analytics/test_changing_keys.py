@@ -12,6 +12,7 @@ PARENTS = {
     "inherited": "CREATE TABLE {0} (id INT PRIMARY KEY, name TEXT); CREATE TABLE heir () INHERITS ({0})",
     "dropped": "CREATE TABLE {0} (id INT CONSTRAINT single UNIQUE, name TEXT)",
     "keyed": "CREATE TABLE {0} (id INT PRIMARY KEY, name TEXT)",
+    "spare": "CREATE TABLE {0} (id INT, name TEXT)",
 }
 CHANGES = {
     "inherited": "INSERT INTO heir VALUES (1, 'B')",
@@ -47,7 +48,7 @@ def shop(tmp_path_factory):
             yield server, service
 
 
-@pytest.mark.parametrize("parent", [name for name in PARENTS if name != "keyed"])
+@pytest.mark.parametrize("parent", [name for name in PARENTS if name not in ("keyed", "spare")])
 def test_a_key_that_has_just_begun_to_repeat_is_refused(shop, parent):
     server, service = shop
     client, split = service.client(), {"dimensions": [f"{parent}.name"]}
@@ -60,3 +61,13 @@ def test_a_key_that_has_just_begun_to_repeat_is_refused(shop, parent):
     ):
         result = client.call(tool, arguments)
         assert result.error and result.error.code == "key_not_unique", result
+
+
+@pytest.mark.parametrize(("parent", "checks"), [("keyed", False), ("spare", True)])
+def test_only_a_key_without_a_constraint_is_checked_in_every_query(shop, parent, checks):
+    _, service = shop
+    result = service.client().call(
+        "aggregate_metric", {"metrics": ["total"], "dimensions": [f"{parent}.name"]}
+    )
+    assert result.output["rows"] == [["A", "10"]]
+    assert ("HAVING COUNT(*) > 1" in str(service.audit(call_id=result.call_id))) == checks

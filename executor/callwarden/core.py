@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from callwarden.approvals.desk import Desk
+from callwarden.approvals.resumer import Resumer
 from callwarden.audit.committer import Committer
 from callwarden.identity.authenticator import Authenticator
 from callwarden.notices.outbox import Outbox
+from callwarden.outside.egress import Egress
 from callwarden.pipeline.pipeline import Pipeline
 from callwarden.search.finder import Finder
 from callwarden.store.store import Store
@@ -30,6 +32,8 @@ class Core:
     desk: Desk
     outbox: Outbox
     tasks: Tasks
+    egress: Egress
+    resumer: Resumer
 
     @property
     def finder(self) -> Finder:

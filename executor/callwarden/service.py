@@ -1,4 +1,4 @@
-"""Puts the parts together, keeps them running, and takes them apart in order."""
+"""Opens the fronts, keeps the chores running, and stops it all in order."""
 
 import asyncio
 import contextlib
@@ -6,23 +6,16 @@ import functools
 import gc
 import logging
 import resource
-import shutil
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from sqlalchemy.exc import OperationalError
 
-from callwarden import programs
 from callwarden.addresses import is_loopback
 from callwarden.alerts.alerts import Alerts
-from callwarden.approvals.desk import Desk
-from callwarden.approvals.resumer import Resumer
-from callwarden.audit.committer import Committer
-from callwarden.budgets.breaker import Breaker
+from callwarden.assembly import assemble
 from callwarden.console.routes import console_routes
-from callwarden.core import Core
-from callwarden.data.locations import Locator
 from callwarden.fronts.downloads import download_routes
 from callwarden.fronts.grpc_server import GrpcServer
 from callwarden.fronts.http_front import serving_http
@@ -30,41 +23,13 @@ from callwarden.fronts.mcp.front import McpFront
 from callwarden.fronts.mcp.http import mcp_routes
 from callwarden.fronts.status import status_routes
 from callwarden.fronts.task_socket import socket_routes
-from callwarden.identity.authenticator import Authenticator
-from callwarden.jails import proven_sandbox
-from callwarden.metrics import Metrics
 from callwarden.notices.approvers import tell_approvers
-from callwarden.notices.notifier import Notifier
-from callwarden.notices.outbox import Outbox
-from callwarden.outside.egress import Egress
-from callwarden.pipeline import references
-from callwarden.pipeline.admission import Admission
-from callwarden.pipeline.authority import Authority
-from callwarden.pipeline.cache import Cache
-from callwarden.pipeline.execution import Execution
-from callwarden.pipeline.gate import Gate
-from callwarden.pipeline.ledger import Ledger
-from callwarden.pipeline.pipeline import Pipeline
-from callwarden.pipeline.queries import Queries
-from callwarden.pipeline.release import Release
-from callwarden.pipeline.runner import Runner
-from callwarden.plans.evaluator import Evaluator
-from callwarden.plans.plans import Plans
-from callwarden.registry.reloader import Reloader
-from callwarden.search.finder import Finder
 from callwarden.store.database import Unreachable
-from callwarden.store.store import Store
-from callwarden.tasks import single
-from callwarden.tasks.tasks import Tasks
-from callwarden.telemetry.tracing import stopwatches
 from callwarden.upkeep import Upkeep
-from callwarden.upstream.upstreams import Upstreams
 from callwarden.workbench.shadow import Shadow
 from callwarden.workspace.layout import Workspace
 from callwarden.workspace.settings import Settings
 from callwarden_policy.errors import SetupError
-from callwarden_policy.opa.client import OpaClient
-from callwarden_policy.opa.engine import ExternalPolicy, ManagedPolicy, Policy
 
 log = logging.getLogger(__name__)
 
@@ -84,77 +49,10 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
     settings = workspace.settings()
     (grpc_host, grpc_port), (http_host, http_port) = (_checked(address, settings) for address in wanted)
     async with contextlib.AsyncExitStack() as stack:
-        store = stack.enter_context(contextlib.closing(Store(workspace.state, "node")))
-        folder = workspace.state / f"{store.writer}.run"
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        committer = await stack.enter_async_context(contextlib.aclosing(Committer(store)))
-        sandbox = await stack.enter_async_context(proven_sandbox(folder))
-        locator = await stack.enter_async_context(contextlib.aclosing(Locator(workspace, sandbox)))
-
-        egress = await stack.enter_async_context(contextlib.aclosing(Egress(workspace.root, settings)))
-        egress.close_own(grpc_port, http_port)
-        egress.close(*store.servers)
-
-        opa = await programs.opa()
-        policy: Policy = ManagedPolicy(opa, folder)
-        if external := settings.opa:
-            token = external.token.reveal(workspace.root) if external.token else None
-            policy = ExternalPolicy(
-                external.url, await OpaClient.remote(external.url, external.package, token)
-            )
-        stack.push_async_callback(policy.aclose)
-        reloader = Reloader(workspace, settings, sandbox, policy, opa, folder)
-        await reloader.reload()
-        if policy.outage:
-            log.error("Not ready, and every call is refused: %s", policy.outage)
-
-        notifier = Notifier(workspace.root, egress)
-        authority, ledger = Authority(policy, store.reading), Ledger(store, committer)
-        upstreams = Upstreams(sandbox, egress, reloader, store, committer)
-        stack.push_async_callback(upstreams.aclose)
-        runner = Runner(sandbox, Queries(sandbox, locator, authority), egress, notifier, upstreams)
-        runner.analyst.asks["result"] = functools.partial(references.answer, authority)
-        finder = await stack.enter_async_context(contextlib.aclosing(Finder(workspace, reloader, authority)))
-        metrics = Metrics()
-        pipeline = Pipeline(
-            reloader,
-            Admission(settings.concurrency),
-            authority,
-            runner,
-            Gate(policy, authority, ledger),
-            Execution(runner, authority, locator, Cache(settings.cache_mb << 20, store.reading), Breaker()),
-            ledger,
-            Release(store, authority, reloader),
-            metrics,
-            finder,
-            await stack.enter_async_context(stopwatches(metrics.laps)),
-        )
-        authenticator = Authenticator(store.reading, committer, settings.oidc)
-        desk = Desk(store, committer, policy, reloader, metrics)
-        outbox = Outbox(notifier, reloader, committer)
-        resumer = Resumer(store, authenticator, pipeline, desk)
-        stack.push_async_callback(resumer.stop, 0)
-        background = Tasks(store, committer, authenticator, pipeline, resumer, outbox)
-        background.kinds[single.KIND] = single.run
-        Plans(pipeline, background, authenticator, Evaluator(sandbox))
-        stack.push_async_callback(background.foreman.stop, 0)
-        core = Core(
-            workspace,
-            folder,
-            opa,
-            store,
-            committer,
-            policy,
-            authenticator,
-            pipeline,
-            desk,
-            outbox,
-            background,
-        )
+        core = await assemble(stack, workspace, settings, (grpc_port, http_port))
+        pipeline = core.pipeline
         alerts = Alerts(core)
-        upkeep = Upkeep(core, resumer)
+        upkeep = Upkeep(core)
         await upkeep.tend()
 
         mcp = McpFront(core)
@@ -167,8 +65,7 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
         grpc = GrpcServer(core, mcp)
         await grpc.set_ready(upkeep.health()["ready"])
         grpc_port = await grpc.start(wanted.grpc, settings.tls, workspace.root)
-
-        egress.close_own(grpc_port, http_port)
+        core.egress.close_own(grpc_port, http_port)
 
         async def tend() -> None:
             while True:
@@ -177,11 +74,11 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
                 await upkeep.tend()
 
         chores: list[_Chore] = [
-            policy.supervise,
-            reloader.watch,
+            core.policy.supervise,
+            pipeline.reloader.watch,
             Shadow(core).watch,
             tend,
-            background.foreman.watch,
+            core.tasks.foreman.watch,
             alerts.clock.watch,
             functools.partial(tell_approvers, core),
         ]
@@ -195,8 +92,8 @@ async def running(workspace: Workspace, wanted: Addresses) -> AsyncIterator[Addr
             await asyncio.gather(
                 grpc.stop(settings.shutdown_seconds),
                 mcp.stop(settings.shutdown_seconds),
-                resumer.stop(settings.shutdown_seconds),
-                background.foreman.stop(settings.shutdown_seconds),
+                core.resumer.stop(settings.shutdown_seconds),
+                core.tasks.foreman.stop(settings.shutdown_seconds),
             )
             while pipeline.admission.running:  # Cancelled calls are still recording their endings.
                 await asyncio.sleep(0.01)

@@ -4,7 +4,6 @@ import contextlib
 import time
 from typing import Any
 
-from callwarden.approvals.resumer import Resumer
 from callwarden.audit.chores import Chores
 from callwarden.audit.committer import NotRecorded
 from callwarden.audit.journal import Journal
@@ -25,10 +24,10 @@ def _forget_old_counts(journal: Journal) -> None:
 
 
 class Upkeep:
-    def __init__(self, core: Core, resumer: Resumer) -> None:
+    def __init__(self, core: Core) -> None:
         pipeline = core.pipeline
         self._store, self._committer, self._policy = core.store, core.committer, core.policy
-        self._pipeline, self._resumer = pipeline, resumer
+        self._pipeline, self._resumer = pipeline, core.resumer
         self._audit_chores = Chores(core)
         self._recorded_revision = ""
         self._tidied_at = time.monotonic()

@@ -13,7 +13,8 @@ from callwarden.data.host_files import readable_stamp
 from callwarden.data.postgres_route import route_for
 from callwarden.store.location import check_not_own
 from callwarden.workspace.layout import Workspace
-from callwarden.workspace.settings import Secret, Source
+from callwarden.workspace.settings import Source
+from callwarden.workspace.values import Secret
 from callwarden_policy.errors import Failed, Fault, SetupError
 from callwarden_sandbox.files.discovery import SUFFIXES
 from callwarden_sandbox.jail.image import Image, Interpreter, Mount

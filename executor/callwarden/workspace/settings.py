@@ -17,8 +17,7 @@ from callwarden.outside.settings import NamedSecret, Network
 from callwarden.search.settings import Search
 from callwarden.store.settings import State
 from callwarden.tasks.settings import TaskLimits
-from callwarden.workspace.values import Name as Name
-from callwarden.workspace.values import Secret as Secret
+from callwarden.workspace.values import Name, Secret
 from callwarden.workspace.yaml_file import Strict
 from callwarden_policy.budgets import Budgets, Stated, lowest
 from callwarden_policy.data_rules import Parent

@@ -1,11 +1,14 @@
 import importlib.util
+import math
 import shutil
 from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
 
+from callwarden.registry.listing import Listing
 from callwarden.search.encoder import Encoder
+from callwarden.search.semantic import blend, meaning_of
 from callwarden.search.settings import Search
 from callwarden.search.vector_file import VectorFile
 from tests.support.service import cli, eventually
@@ -70,6 +73,23 @@ def test_vectors_are_made_once_and_survive_a_damaged_file(tmp_path, monkeypatch)
     run("a")
     run("a")
     assert made[4:] == ["a"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["umbrella", "雨 umbrella", "umbrella 우산", "rain " * 4000, "is there a tool for rain?"],
+    ids=len,
+)
+def test_the_frame_around_a_request_does_not_favour_a_tool_worded_like_it(query):
+    encoder = Encoder(Search(model=MODEL), Path())
+    tools = [
+        Listing("helper", "A tool for tasks.", {}, "read", ""),
+        Listing("forecast", "Whether it will rain, and if you need an umbrella.", {}, "read", ""),
+    ]
+    meanings = {number: meaning_of(tool, encoder, encoder.vector) for number, tool in enumerate(tools)}
+    scores = blend(encoder, query, meanings, {})
+    assert all(map(math.isfinite, scores.values()))
+    assert scores[1] > scores[0]
 
 
 def test_the_error_names_the_extra(monkeypatch):

@@ -57,6 +57,9 @@ class Encoder:
         """What the model cannot read would be noise, in which every such text looks like every other."""
         return text if self._reads_chinese else UNSPACED.sub(" ", text).strip()
 
+    def count(self, text: str) -> int:
+        return len(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
     def tokens(self, text: str) -> Vectors:
         """One text at a time: in a quantised model, the texts of a batch would sway each other's vectors."""
         ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)

@@ -14,6 +14,9 @@ from callwarden.search.words import UNSPACED, keywords, split, texts_of
 
 _WHOLE, _TOKEN, _WORDS, _LEXICAL = 1.0, 0.7, 1.1, 0.07
 _NAME_WEIGHT = 0.7
+_FRAME = "A tool for"
+"""The model likens texts of one kind, so a request's keywords are also put as a tool's description."""
+_GIST_SHARE = 0.75
 _SHORTLIST = 60
 _MAX_WORDS = 64
 _MAX_CHARACTERS = 1200
@@ -47,11 +50,16 @@ def blend(
     numbers, meanings = list(tools), list(tools.values())
     tokens = encoder.tokens(text if len(text) <= _MAX_CHARACTERS else "".join(ends([*text], _MAX_CHARACTERS)))
     whole = unit(tokens.mean(axis=0))
-    gist = whole if UNSPACED.search(text) else encoder.vector(" ".join(words))
-    asked = np.vstack([(whole + gist) / 2, unit(tokens[1:-1] if len(tokens) > 2 else tokens)])
-    # Not a matrix product, for which BLAS would start threads that spin on every core.
-    likeness = np.einsum("td,qd->tq", np.array([each.vector for each in meanings]), asked)
-    by_meaning = _WHOLE * likeness[:, 0] + _TOKEN * likeness[:, 1:].max(axis=1)
+    gist, readings = whole, [_inner(tokens)]
+    if not UNSPACED.search(text):
+        framed = encoder.tokens(f"{_FRAME} {' '.join(words)}")
+        gist = unit(framed.mean(axis=0))
+        readings.append(_inner(framed[encoder.count(_FRAME) :]))
+    known = np.array([each.vector for each in meanings])
+    # Not matrix products, for which BLAS would start threads that spin on every core.
+    by_whole = np.einsum("td,d->t", known, _GIST_SHARE * gist + (1 - _GIST_SHARE) * whole)
+    by_token = np.mean([np.einsum("td,qd->tq", known, each).max(axis=1) for each in readings], axis=0)
+    by_meaning = _WHOLE * by_whole + _TOKEN * by_token
     by_spelling = _LEXICAL * np.log1p([lexical.get(number, 0) for number in numbers])
     trust = (len(words) / len(ends(_words(query), _MAX_WORDS))) ** 2  # Less, if it could read only a part.
     shortlist = np.argsort(-(trust * by_meaning + by_spelling), kind="stable")[:_SHORTLIST]
@@ -64,6 +72,11 @@ def blend(
         by_words = np.average(np.einsum("qd,wd->qw", vectors, own).max(axis=1), weights=weights)
         scores[numbers[at]] = float(trust * (by_meaning[at] + _WORDS * by_words) + by_spelling[at])
     return scores
+
+
+def _inner(tokens: Vectors) -> Vectors:
+    """Without the first and last, which only mark the ends."""
+    return unit(tokens[1:-1] if len(tokens) > 2 else tokens)
 
 
 def _rarities(words: Sequence[str], meanings: Sequence[Meaning]) -> Vectors:

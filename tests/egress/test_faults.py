@@ -46,6 +46,7 @@ CONNECT = "def connect(): return socket.create_connection(('127.0.0.1', int(os.e
 OK, RESET = b"HTTP/1.1 200 OK\r\nConnection: close\r\n", None
 TEXT = b"".join(b"%d,row\n" % n for n in range(100_000))
 ZIPPED = gzip.compress(TEXT)
+PAUSE = object()
 
 
 class Script(socketserver.StreamRequestHandler):
@@ -60,6 +61,8 @@ class Script(socketserver.StreamRequestHandler):
                 self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 self.rfile.close()
                 self.connection.close()
+            elif part is PAUSE:
+                time.sleep(0.2)
             else:
                 self.wfile.write(part)
 
@@ -90,7 +93,8 @@ def sized(body, head=b""):
 CUT = {
     "length": [OK + b"Content-Length: 100\r\n\r\nhalf"],
     "chunks": [OK + b"Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n"],
-    "bad chunk": [OK + b"Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n", b"zz\r\n"],
+    "bad chunk": [OK + b"Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\nzz\r\n"],
+    "bad chunk later": [OK + b"Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n", PAUSE, b"zz\r\n"],
     "two lengths": [OK + b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n0\r\n\r\n"],
     "reset": [OK + b"\r\nhalf", RESET],
     "gzip until the close": [OK + b"Content-Encoding: gzip\r\n\r\n" + ZIPPED[:50_000]],

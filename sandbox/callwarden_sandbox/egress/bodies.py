@@ -21,12 +21,23 @@ class Response(aiohttp.ClientResponse):
 
     async def chunks(self) -> AsyncIterator[bytes]:
         """A body without a stated length ends when the connection is closed, but not when it is reset."""
-        async for chunk in self.content.iter_any():
-            yield chunk
+        if self._ended:
+            self._ended.add_done_callback(self._fail_if_unfinished)
+        try:
+            async for chunk in self.content.iter_any():
+                yield chunk
+        finally:
+            if self._ended:
+                self._ended.remove_done_callback(self._fail_if_unfinished)
         framed = "Content-Length" in self.headers or "Transfer-Encoding" in self.headers
         has_none = self.method == "HEAD" or self.status in _WITHOUT_BODY
         if not (framed or has_none) and self._ended and _was_reset(self._ended):
             raise ConnectionResetError
+
+    def _fail_if_unfinished(self, _: object) -> None:
+        """At a malformed chunk aiohttp closes the connection, and leaves the body's reader waiting."""
+        if not (self.content.is_eof() or self.content.exception()):
+            self.content.set_exception(ConnectionResetError())
 
 
 def _was_reset(ended: asyncio.Future[None]) -> bool:

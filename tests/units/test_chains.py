@@ -9,6 +9,7 @@ from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
 
+import callwarden.alerts.rows
 import callwarden.tasks.tables  # noqa: F401
 from callwarden.audit.journal import Journal
 from callwarden.audit.record import Record, details_of
